@@ -1,0 +1,89 @@
+"""Turn the arguments of core functions into floating-point arrays of matching shapes."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+# Rounding to float32 may move a value by this share of its column's range.
+_NARROWING_TOLERANCE = 1e-3
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def as_float(values: Any, name: str) -> Array:
+    """`values` as float32 or float64, refusing host data that float32 would collapse."""
+    widest = jax.dtypes.canonicalize_dtype(np.float64)
+    values = values if isinstance(values, Array) else _host_array(values)
+    if np.issubdtype(values.dtype, np.complexfloating):
+        raise ValueError(f"{name} is complex. Pass real numbers.")
+    if not isinstance(values, Array) and values.dtype != np.float32 and widest == np.float32:
+        _refuse_collapse(values.astype(np.float64), name)
+    return jnp.asarray(values, np.float32 if values.dtype == np.float32 else widest)
+
+
+def _host_array(values: Any) -> Any:
+    return jnp.asarray(values) if isinstance(values, list) and is_traced(values) else np.asarray(values)
+
+
+def _refuse_collapse(values: np.ndarray, name: str) -> None:
+    values = np.ma.masked_invalid(np.atleast_1d(values))
+    if values.size == 0:
+        return
+    with np.errstate(over="ignore"):
+        moved = abs(values.astype(np.float32) - values).max(axis=0)
+    spread = values.ptp(axis=0)
+    if np.ma.filled((spread > 0) & (moved > _NARROWING_TOLERANCE * spread), False).any():
+        raise ValueError(
+            f"{name} holds values that float32 cannot tell apart, and JAX's 64-bit mode is off. "
+            "Call jax.config.update('jax_enable_x64', True), centre and rescale the values, "
+            "or use jaxreg.estimators."
+        )
+
+
+def as_matrix(X: Any) -> Array:
+    X = as_float(X, "X")
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have shape (rows, columns), not {X.shape}. For one column, pass X[:, None]."
+        )
+    return X
+
+
+def as_training_matrix(X: Any) -> Array:
+    X = as_matrix(X)
+    if X.size == 0:
+        raise ValueError(f"X is empty: its shape is {X.shape}. Pass at least one row and column.")
+    return X
+
+
+def as_model_input(X: Any) -> Any:
+    """X as a matrix, unless it is a family's own prepared table, such as `tree.bin` returns."""
+    return X if isinstance(X, eqx.Module) else as_matrix(X)
+
+
+def as_row_values(values: Any, name: str, n_rows: int) -> Array:
+    values = as_float(values, name)
+    if values.shape != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {values.shape}, but X has {n_rows} rows. Pass one value per row."
+        )
+    return values
+
+
+def as_target(y: Any, weights: Any, n_rows: int) -> tuple[Array, Array]:
+    """The target and the weights, which default to 1, in the target's dtype."""
+    y = as_row_values(y, "y", n_rows)
+    if weights is None:
+        return y, jnp.ones_like(y)
+    return y, as_row_values(weights, "weights", n_rows).astype(y.dtype)
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}={value!r} is unknown. Choose from {', '.join(map(repr, choices))}.")

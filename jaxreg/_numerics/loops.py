@@ -1,0 +1,54 @@
+"""Loops over pieces of work."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.indexing import arange, ceil_divide
+
+State = TypeVar("State")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def for_each_tile(
+    count: Array, size: int, step: Callable[[Array, Array, State], State], state: State
+) -> State:
+    """Fold `step(index, live, state)` over `range(count)`, `size` indices at a time.
+
+    `count` may be traced. Spare indices in the last tile are 0 and are not `live`.
+    """
+
+    def body(tile: Array, state: State) -> State:
+        index = tile * size + arange(size)
+        live = index < count
+        return step(jnp.where(live, index, 0), live, state)
+
+    return lax.fori_loop(jnp.int32(0), ceil_divide(count, size).astype(jnp.int32), body, state)
+
+
+def map_blocks(function: Callable[[Array], Array], n_rows: int, size: int) -> Array:
+    """`function(row_indices)` for all rows, in blocks of `size` that bound its memory."""
+    if n_rows <= size:
+        return function(arange(n_rows))
+    starts = arange(ceil_divide(n_rows, size)) * size
+    blocks = lax.map(lambda start: function(jnp.minimum(start + arange(size), n_rows - 1)), starts)
+    return blocks.reshape(-1, *blocks.shape[2:])[:n_rows]
+
+
+def discrete(function: Function) -> Function:
+    """Mark a search: it has no gradient, and `vmap` runs it for one problem at a time.
+
+    A batched `while_loop` would copy all of its state at every step. Keyword arguments are
+    static.
+    """
+
+    @wraps(function)
+    def search(*arrays: Any, **static: Any) -> Any:
+        unbatched = jax.custom_batching.sequential_vmap(partial(function, **static))
+        return unbatched(*lax.stop_gradient(arrays))
+
+    return cast(Function, search)

@@ -1,0 +1,30 @@
+"""Tolerances that follow the dtype, and scaling that loses no digits."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+
+def sum_tolerance(dtype: DTypeLike) -> float:
+    """The relative difference below which two long sums count as equal."""
+    return float(jnp.finfo(dtype).eps) ** 0.75
+
+
+def binary_scale(values: Array) -> Array:
+    """A power of two near the largest magnitude. Dividing by it is exact."""
+    _, exponent = jnp.frexp(jnp.max(jnp.abs(lax.stop_gradient(values))))
+    limit = jnp.finfo(values.dtype).maxexp - 2
+    return jnp.ldexp(jnp.ones((), values.dtype), jnp.clip(exponent, -limit, limit))
+
+
+def root_mean_square(values: Array, weights: Array) -> Array:
+    """sqrt(sum(w v^2) / sum(w)) without overflow. Values of weight 0 are ignored."""
+    values = jnp.where(weights > 0, values, 0)
+    unit = binary_scale(values)
+    return unit * jnp.sqrt(jnp.sum(weights * (values / unit) ** 2) / jnp.sum(weights))
+
+
+def weighted_deviation(y: Array, weights: Array) -> Array:
+    """The standard deviation with divisor sum(w): exactly 0 for a constant, at any offset."""
+    shifted = jnp.where(weights > 0, y - y[jnp.argmax(weights)], 0)
+    return root_mean_square(shifted - jnp.sum(weights / jnp.sum(weights) * shifted), weights)

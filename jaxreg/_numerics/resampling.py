@@ -1,0 +1,29 @@
+"""What every cross-validation needs: checked fold numbers, and the rules that pick a model."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg._numerics.inputs import is_traced
+
+
+def fold_numbers(folds: Any, n_rows: int, n_folds: int | None) -> tuple[Array, int]:
+    """Fold numbers from 0, and how many there are. Concrete folds may have any labels."""
+    if np.shape(folds) != (n_rows,):
+        raise ValueError(f"folds has shape {np.shape(folds)}. Give a fold number to each of {n_rows} rows.")
+    if not is_traced(folds):
+        labels, folds = np.unique(np.asarray(folds), return_inverse=True)
+        n_folds = len(labels)
+    if n_folds is None:
+        raise ValueError("folds is traced, so its values are unknown. Pass n_folds as well.")
+    if n_folds < 2:
+        raise ValueError("Cross-validation needs at least two folds.")
+    return jnp.asarray(folds, jnp.int32), n_folds
+
+
+def select_simplest(error: Array, standard_error: Array, rule: str) -> Array:
+    """Among models in order of complexity, the best, or with "1se" the first about as good."""
+    best = jnp.argmin(error)
+    return best if rule == "min" else jnp.argmax(error <= error[best] + standard_error[best])

@@ -1,0 +1,57 @@
+"""Trouble as data: compiled code cannot raise, so every fit carries a status."""
+
+from enum import IntEnum
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Status(IntEnum):
+    """The values of a fit's `.status`. `Status(int(fit.status)).message` explains one."""
+
+    OK = 0
+    INVALID_X = 1
+    INVALID_Y = 2
+    INVALID_WEIGHTS = 3
+    INVALID_SETTING = 4
+    INVALID_FOLDS = 5
+    TOO_MANY_NODES = 6
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "The fit succeeded.",
+    Status.INVALID_X: (
+        "X holds an infinite value, or a categorical code outside 0 to n_levels - 1. "
+        "Correct it, or write NaN for a gap."
+    ),
+    Status.INVALID_Y: "y holds NaN or infinity. Drop those rows or give them weight 0.",
+    Status.INVALID_WEIGHTS: "Weights must be finite and non-negative, and one must be positive.",
+    Status.INVALID_SETTING: "A numeric setting is negative or NaN. Give a value of 0 or more.",
+    Status.INVALID_FOLDS: "Traced fold numbers must run from 0 to n_folds - 1.",
+    Status.TOO_MANY_NODES: "The tree outgrew its node table. Raise max_nodes.",
+}
+
+
+def flag(condition: ArrayLike, status: Status) -> Array:
+    """`status` where `condition` holds, otherwise OK."""
+    return jnp.where(condition, jnp.int32(status), jnp.int32(Status.OK))
+
+
+def first_failure(*statuses: Array) -> Array:
+    """The first status that is not OK, among scalars or arrays of them."""
+    joined = jnp.concatenate([jnp.ravel(status) for status in statuses])
+    return joined[jnp.argmax(joined != Status.OK)]
+
+
+def data_status(y: Array, weights: Array) -> Array:
+    """Whether the target and weights can be fitted. Rows of weight 0 may hold any y."""
+    usable = jnp.all(jnp.isfinite(weights) & (weights >= 0)) & jnp.any(weights > 0)
+    return first_failure(
+        flag(~usable, Status.INVALID_WEIGHTS),
+        flag(jnp.any((weights > 0) & ~jnp.isfinite(y)), Status.INVALID_Y),
+    )

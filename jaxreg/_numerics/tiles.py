@@ -1,0 +1,22 @@
+"""How much work each backend takes per loop step. Results do not depend on these sizes."""
+
+from dataclasses import dataclass
+
+import jax
+
+
+@dataclass(frozen=True)
+class Tiles:
+    histogram_cells: int  # histogram cells held at once
+    table_values: int  # values of X read per step
+    rows: int  # rows moved or routed per step
+    nodes: int  # node records updated per step
+
+
+# A CPU wants its working set in cache. A GPU wants few, wide launches.
+CPU = Tiles(histogram_cells=1 << 15, table_values=1 << 13, rows=1 << 9, nodes=1 << 7)
+GPU = Tiles(histogram_cells=1 << 22, table_values=1 << 23, rows=1 << 20, nodes=1 << 16)
+
+
+def for_backend() -> Tiles:
+    return CPU if jax.default_backend() == "cpu" else GPU

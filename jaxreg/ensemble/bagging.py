@@ -1,0 +1,125 @@
+"""Average a fit over bootstrap samples, and score each row by the members that never saw it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._numerics.indexing import add_at, arange, take, true_positions
+from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.precision import root_mean_square
+from jaxreg._numerics.status import first_failure
+
+
+class OutOfBag(NamedTuple):
+    """Per row: the sum and the number of predictions by members that did not see it."""
+
+    total: Array
+    count: Array
+
+    @property
+    def prediction(self) -> Array:
+        return jnp.where(self.count > 0, self.total / jnp.maximum(self.count, 1), jnp.nan)
+
+
+class Bagged(eqx.Module):
+    """Members stacked along their first axis, with their out-of-bag measures.
+
+    `oob_prediction` is NaN for a row that every member saw; such rows are left out of the error.
+    `oob_curve[k]` is the out-of-bag RMSE of the first k + 1 members.
+    """
+
+    models: Any
+    oob_prediction: Array
+    oob_curve: Array
+    status: Array
+
+    @property
+    def oob_rmse(self) -> Array:
+        return self.oob_curve[..., -1]
+
+    def predict(self, X: Any) -> Array:
+        return sum_of_predictions(self.models, as_model_input(X)) / len(self.oob_curve)
+
+
+def bag(
+    key: Array,
+    fit: Callable[..., Any],
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    n_models: int = 100,
+) -> Bagged:
+    """Call `fit(X, y, weights=...)` on `n_models` bootstrap samples and average the results.
+
+    A sample is a weight vector: each row's weight times the number of times it was drawn. A fit
+    with a `key` argument gets one of its own. For trees, pass `tree.fit_unpruned` and
+    `tree.bin(X)`, so that all members share one set of bins.
+    """
+    if not isinstance(n_models, int | np.integer) or n_models < 1:
+        raise ValueError(f"n_models={n_models!r} is invalid. Give a positive integer.")
+    X = as_model_input(X)
+    y, weights = as_target(y, weights, X.shape[0])
+    models, predictions, unseen = fit_members(member_keys(key, arange(n_models)), fit, X, y, weights)
+    out_of_bag, curve = add_members(no_members(y), predictions, unseen, y, weights)
+    return Bagged(models, out_of_bag.prediction, curve, first_failure(models.status))
+
+
+def member_keys(key: Array, numbers: Array) -> Array:
+    """A member's key depends on its number alone, so members can be fitted in any groups."""
+    return jax.vmap(lambda number: jax.random.fold_in(key, number))(numbers)
+
+
+def bootstrap_counts(key: Array, weights: Array) -> Array:
+    """How often each row is drawn, in as many draws as there are rows of positive weight."""
+    rows, n_used = true_positions(weights > 0)
+    draws = jax.random.randint(key, rows.shape, 0, n_used, jnp.int32)
+    return add_at(jnp.zeros_like(rows), take(rows, draws), (arange(len(rows)) < n_used).astype(jnp.int32))
+
+
+def fit_members(
+    keys: Array, fit: Callable[..., Any], X: Any, y: Array, weights: Array
+) -> tuple[Any, Array, Array]:
+    """One member per key, its predictions for all rows, and which rows it did not see."""
+    takes_key = "key" in inspect.signature(fit).parameters
+
+    def fit_member(key: Array) -> tuple[Any, Array, Array]:
+        sample_key, fit_key = jax.random.split(key)
+        counts = bootstrap_counts(sample_key, weights)
+        model = fit(X, y, weights=counts * weights, **({"key": fit_key} if takes_key else {}))
+        return model, model.predict(X), counts == 0
+
+    return lax.map(fit_member, keys)
+
+
+def no_members(y: Array) -> OutOfBag:
+    return OutOfBag(jnp.zeros_like(y), jnp.zeros(y.shape, jnp.int32))
+
+
+@jax.jit
+def add_members(
+    so_far: OutOfBag, predictions: Array, unseen: Array, y: Array, weights: Array
+) -> tuple[OutOfBag, Array]:
+    """Take in members one by one, and return the weighted out-of-bag RMSE after each."""
+
+    def add(so_far: OutOfBag, member: tuple[Array, Array]) -> tuple[OutOfBag, Array]:
+        prediction, unseen = member
+        total = so_far.total + jnp.where(unseen, prediction, 0).astype(y.dtype)
+        count = so_far.count + unseen
+        error = y - total / jnp.maximum(count, 1)
+        return OutOfBag(total, count), root_mean_square(error, weights * (count > 0))
+
+    return lax.scan(add, so_far, (predictions, unseen))
+
+
+@jax.jit
+def sum_of_predictions(models: Any, X: Any) -> Array:
+    like = jax.eval_shape(lambda: jax.tree.map(lambda a: a[0], models).predict(X))
+    zero = jnp.zeros(like.shape, like.dtype)
+    return lax.scan(lambda total, model: (total + model.predict(X), None), zero, models)[0]

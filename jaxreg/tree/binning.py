@@ -1,0 +1,206 @@
+"""Replace each value of X by the code of its bin."""
+
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._numerics import tiles
+from jaxreg._numerics.indexing import arange, put_where, running_count, take
+from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_traced
+from jaxreg._numerics.loops import map_blocks
+from jaxreg._numerics.status import Status, flag
+from jaxreg.tree.layout import STRIP, Layout, make_layout
+
+MaxBins = int | Literal["auto"] | None
+EXACT_UP_TO_ROWS = 4096
+AUTO_BINS = 256
+
+
+class Binned(eqx.Module):
+    """X with its bins. `tree.fit` and `Tree.predict` take it in place of X."""
+
+    X: Array
+    codes: Array
+    lowest: Array  # the smallest value in each cell
+    highest: Array
+    layout: Layout
+    status: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.X.shape
+
+
+class _Edges(NamedTuple):
+    lowest: Array  # (columns, bins)
+    highest: Array
+    n_bins: Array
+
+
+def bin(
+    X: Any,
+    *,
+    weights: Any = None,
+    n_levels: Sequence[int | None] | None = None,
+    max_bins: MaxBins = "auto",
+) -> Binned:
+    """Bin X once, for any number of trees.
+
+    A numeric column with at most `max_bins` distinct values gives each its own bin; any other
+    gets bins of about equal row counts. `None` sets no limit. `"auto"` sets none up to 4,096
+    rows and 256 above. Rows of weight 0 place no bin edge. `n_levels` has one entry per column:
+    the number of levels of a column of codes 0, 1, ..., or 0 for a numeric one. NaN is a gap.
+
+    Called outside `jit`, it sizes the histograms to the data, which makes fits faster.
+    """
+    X = lax.stop_gradient(as_training_matrix(X))
+    n_rows, n_columns = X.shape
+    levels = _checked_levels(n_levels, n_columns)
+    used = np.ones(n_rows, bool) if weights is None else _positive(weights, n_rows)
+    limit = _bin_limit(max_bins, n_rows if is_traced(used) else int(used.sum()), n_rows)
+    ordered = _sorted_columns(X, used, np.flatnonzero(np.array(levels) == 0))
+    edges = _find_edges(ordered, limit)
+    n_bins = np.zeros(n_columns, int)
+    n_bins[np.array(levels) == 0] = limit if is_traced(edges) else np.asarray(edges.n_bins)
+    layout = make_layout(levels, n_bins, is_traced(X) or bool(np.isnan(np.asarray(X)).any()))
+    codes, lowest, highest, status = _encode(X, used, edges, layout)
+    return Binned(X, codes, lowest, highest, layout, status)
+
+
+def _positive(weights: Any, n_rows: int) -> Any:
+    checked = as_row_values(weights, "weights", n_rows)
+    return checked > 0 if is_traced(weights) else np.asarray(weights) > 0
+
+
+def _checked_levels(n_levels: Sequence[int | None] | None, n_columns: int) -> tuple[int, ...]:
+    levels = (0,) * n_columns if n_levels is None else tuple(int(n or 0) for n in n_levels)
+    if len(levels) != n_columns or min(levels) < 0:
+        raise ValueError(
+            f"n_levels needs one entry for each of X's {n_columns} columns: "
+            "the number of levels, or 0 for a numeric column."
+        )
+    return levels
+
+
+def _bin_limit(max_bins: MaxBins, n_used: int, n_rows: int) -> int:
+    if max_bins == "auto":
+        return min(n_rows, EXACT_UP_TO_ROWS if n_used <= EXACT_UP_TO_ROWS else AUTO_BINS)
+    if max_bins is None:
+        return n_rows
+    if not isinstance(max_bins, Integral) or max_bins < 2:
+        raise ValueError(f"max_bins={max_bins!r} is invalid. Give 'auto', None or an integer from 2.")
+    return min(int(max_bins), n_rows)
+
+
+def _sorted_columns(X: Array, used: Any, columns: np.ndarray) -> Any:
+    """One ascending row per column, ending in NaN for its gaps and unused rows."""
+    if is_traced(X, used) or jax.default_backend() != "cpu":
+        return _sort_on_device(X, used, columns)
+    # NumPy sorts ten times faster than XLA's CPU backend.
+    ordered = np.ascontiguousarray(np.asarray(X).T[columns])
+    ordered[:, ~used] = np.nan
+    ordered.sort(axis=1)
+    return ordered
+
+
+@jax.jit
+def _sort_on_device(X: Array, used: Array, columns: Array) -> Array:
+    values = X.T[columns]
+    values = jnp.where(used & ~jnp.isnan(values), values, jnp.nan)
+    integer = jnp.dtype(f"int{8 * X.dtype.itemsize}")
+
+    def reorder(bits: Array) -> Array:
+        """Floats order like these integers, which sort six times faster."""
+        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
+
+    keys = lax.sort(reorder(lax.bitcast_convert_type(values, integer)), is_stable=False)
+    return lax.bitcast_convert_type(reorder(keys), X.dtype)
+
+
+@partial(jax.jit, static_argnames="limit")
+def _find_edges(ordered: Array, limit: int) -> _Edges:
+    find = _one_bin_per_value if limit == ordered.shape[1] else partial(_even_bins, limit=limit)
+    return jax.vmap(find)(ordered)
+
+
+def _starts_run(ordered: Array) -> Array:
+    return ~jnp.isnan(ordered) & jnp.append(True, ordered[1:] != ordered[:-1])
+
+
+def _one_bin_per_value(ordered: Array) -> _Edges:
+    new = _starts_run(ordered)
+    values = put_where(jnp.full_like(ordered, jnp.inf), running_count(new), ordered, new)
+    return _Edges(values, values, jnp.sum(new, dtype=jnp.int32))
+
+
+def _even_bins(ordered: Array, limit: int) -> _Edges:
+    """Give each bin in turn an equal share of the remaining rows, without parting ties."""
+    size = jnp.sum(~jnp.isnan(ordered), dtype=jnp.int32)
+    all_fit = jnp.sum(_starts_run(ordered)) <= limit
+
+    def next_bin(start: Array, bins_left: Array) -> tuple[Array, tuple[Array, Array]]:
+        share = jnp.where(all_fit, 1, jnp.maximum((size - start) // bins_left, 1))
+        value = ordered[start + share - 1]
+        first, end = (jnp.searchsorted(ordered, value, side=s) for s in ("left", "right"))
+        # A value that fills a bin by itself starts the next one.
+        stands_alone = (end - first >= share) & (first > start) & (bins_left > 1)
+        end = jnp.where(stands_alone, first, end).astype(jnp.int32)
+        low, high = (jnp.where(start < size, ordered[i], jnp.inf) for i in (start, end - 1))
+        return jnp.minimum(end, size), (low, high)
+
+    _, (lowest, highest) = lax.scan(next_bin, jnp.int32(0), limit - arange(limit))
+    return _Edges(lowest, highest, jnp.sum(lowest < jnp.inf, dtype=jnp.int32))
+
+
+@jax.jit
+def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> tuple[Array, ...]:
+    categorical = layout.categorical
+    n_levels = np.array(layout.n_levels, np.int32)
+    n_bins = jnp.asarray(n_levels).at[np.flatnonzero(~categorical)].set(edges.n_bins)
+    first_bin = layout.first_cell + (categorical | layout.has_gaps)
+
+    # A categorical cell's value is its level.
+    level = arange(layout.n_cells) - jnp.repeat(first_bin[layout.column], STRIP)
+    bin_number = arange(edges.lowest.shape[1])
+    cells = first_bin[~categorical, None] + bin_number
+    lowest, highest = (
+        put_where(level.astype(X.dtype), cells, values, bin_number < edges.n_bins[:, None])
+        for values in (edges.lowest, edges.highest)
+    )
+    last_bin = first_bin + jnp.maximum(n_bins - 1, 0)
+    n_halvings = (max(len(bin_number), *layout.n_levels) - 1).bit_length()
+
+    def encode_rows(rows: Array) -> Array:
+        values = take(X, rows)
+
+        def halve(done: Array, code: Array) -> Array:
+            probe = jnp.minimum(code + (jnp.int32(1) << (n_halvings - 1 - done)), last_bin)
+            return jnp.where(take(lowest, probe) <= values, probe, code)
+
+        start = jnp.broadcast_to(first_bin, values.shape)
+        codes = lax.fori_loop(jnp.int32(0), jnp.int32(n_halvings), halve, start)
+        return jnp.where(jnp.isnan(values), layout.first_cell, codes).astype(layout.code_dtype)
+
+    codes = map_blocks(encode_rows, len(X), max(tiles.for_backend().table_values // X.shape[1], 1))
+    invalid = jnp.isinf(X)
+    if categorical.any():
+        invalid |= categorical & ~jnp.isnan(X) & ~is_level(X, n_levels)
+    return codes, lowest, highest, flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
+
+
+def is_level(values: Array, n_levels: Any) -> Array:
+    return (values >= 0) & (values < n_levels) & (values == jnp.floor(values))
+
+
+def midpoint(bins: Binned, below: Array, above: Array) -> Array:
+    """A threshold t between two cells, with low < t <= high even for adjacent floats."""
+    low, high = take(bins.highest, below), take(bins.lowest, above)
+    middle = low / 2 + high / 2
+    return jnp.where(middle > low, middle, high)

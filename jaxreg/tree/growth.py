@@ -1,0 +1,202 @@
+"""Grow a tree one level at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.compiling import materialize
+from jaxreg._numerics.indexing import arange, put_where, round_up, running_count, take
+from jaxreg._numerics.loops import for_each_tile
+from jaxreg._numerics.tiles import Tiles
+from jaxreg.tree import histogram_search, pairwise_search, subtraction
+from jaxreg.tree.histograms import local_layout
+from jaxreg.tree.layout import STRIP, Layout
+from jaxreg.tree.slices import Slices
+from jaxreg.tree.splits import Batch, Problem, Split, Workspace
+
+_PAIRWISE_SIZES = (8, 32)
+_SORT_COST = 100  # of ordering a level of a long column, in scanned cells
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The static settings of a growth."""
+
+    max_nodes: int
+    n_drawn: int  # columns searched at each node
+    order_at_nodes: bool  # whether levels are ordered anew at each node
+    tiles: Tiles
+
+
+class Skeleton(NamedTuple):
+    """A grown tree, before its statistics. Nodes are numbered level by level."""
+
+    rows: Array
+    parent: Array
+    depth: Array
+    start: Array
+    count: Array
+    child: Array  # the left one; the right one follows it; 0 for a leaf
+    split: Split
+    n_nodes: Array
+    overflowed: Array
+
+
+class _Search(NamedTuple):
+    most_rows: int
+    batch: int
+    split_nodes: Callable[[Problem, Batch, Workspace], tuple[Split, Workspace]]
+
+
+class _State(NamedTuple):
+    workspace: Workspace
+    table: Array  # (nodes, 4): start, count, parent, depth
+    found: Array  # (nodes, fields of Split)
+    child: Array
+    level_start: Array
+    n_nodes: Array
+    queues: Array  # (searches + 1, nodes): who waits for each search, then pairs for the last
+    queued: Array
+    overflowed: Array
+
+
+def local_sizes(layout: Layout, sorts_levels: bool) -> list[int]:
+    """The node sizes above one strip for which ranking rows beats scanning every cell."""
+    long_cells = (layout.n_level_strips - layout.n_short_level_strips) * STRIP
+    cost_per_column = (layout.n_cells + sorts_levels * _SORT_COST * long_cells) // len(layout.n_levels)
+    return [size for size in (256, 2048) if cost_per_column >= 4 * size + size**2 // 256]
+
+
+def batch_size(budget: int, cost: int, most_nodes: int) -> int:
+    """A power of two of nodes whose total `cost` is near `budget`. Siblings need two."""
+    return max(min(round_up(budget // cost + 1) // 2, round_up(most_nodes)), 2)
+
+
+def _searches(layout: Layout, n_rows: int, plan: Plan) -> list[_Search]:
+    """The search for each range of node sizes, smallest first."""
+    searches = []
+    smallest = 2
+
+    def add(most_rows: int, budget: int, cost: int, split_nodes: Callable[..., Any]) -> None:
+        nonlocal smallest
+        if smallest <= n_rows:
+            batch = batch_size(budget, cost, min(n_rows // smallest, plan.max_nodes // 2))
+            searches.append(_Search(most_rows, batch, partial(split_nodes, n_drawn=plan.n_drawn)))
+        smallest = most_rows + 1
+
+    by_histogram = partial(
+        histogram_search.split_nodes, order_levels=plan.order_at_nodes, tiles=plan.tiles
+    )
+    sizes = local_sizes(layout, plan.order_at_nodes)
+    if plan.order_at_nodes:
+        sizes.insert(0, STRIP)
+    else:
+        for size in _PAIRWISE_SIZES:
+            pairwise = partial(pairwise_search.split_nodes, size=size)
+            add(size, 2 * plan.tiles.table_values, size * plan.n_drawn, pairwise)
+    for size in sizes:
+        n_cells = local_layout(layout, size).n_cells
+        add(size - 1, plan.tiles.histogram_cells, n_cells, partial(by_histogram, size=size))
+    add(n_rows, plan.tiles.histogram_cells, layout.n_cells, partial(by_histogram, size=None))
+    return searches
+
+
+def grow(
+    problem: Problem, rows: Array, n_used: Array, min_split: Array, max_depth: Array, plan: Plan
+) -> Skeleton:
+    """Split nodes until none can be. The root owns the first `n_used` of `rows`."""
+    searches = _searches(problem.bins.layout, max(len(rows), 2), plan)
+    limits = jnp.array([search.most_rows for search in searches[:-1]], jnp.int32)
+    kept = subtraction.nothing_kept(problem) if plan.n_drawn == problem.bins.shape[1] else None
+    large = subtraction.smallest_parent(problem.bins.layout, len(rows))
+    last = len(searches) - 1
+    n_queues = len(searches) + (kept is not None)
+    queue_size = min(len(rows), plan.max_nodes) // 2 + 1
+
+    def enqueue(state: _State, node: Array, count: Array, wanted: Array) -> _State:
+        """Queue (parents, 2) siblings for the search that suits each."""
+        wanted &= count >= min_split
+        queue = jnp.sum(count[..., None] > limits, axis=-1, dtype=jnp.int32)
+        if kept is not None:
+            is_pair = jnp.all(wanted & (queue == last), axis=1) & (count.sum(axis=1) >= large)
+            queue += is_pair[:, None]
+        joins = wanted.ravel() & (queue.ravel() == arange(n_queues)[:, None])
+        ends = arange(n_queues) * queue_size + state.queued
+        place = (joins * (ends[:, None] + running_count(joins))).sum(axis=0, dtype=jnp.int32)
+        return state._replace(
+            queues=put_where(state.queues, place, node.ravel(), wanted.ravel()),
+            queued=state.queued + joins.sum(axis=1, dtype=jnp.int32),
+        )
+
+    def search_level(state: _State) -> _State:
+        def search_batch(
+            number: int, n_paired: Any, index: Array, live: Array, results: tuple[Array, Workspace]
+        ) -> tuple[Array, Workspace]:
+            found, workspace = results
+            paired = index < n_paired
+            place = number * queue_size + jnp.where(paired, index + queue_size, index - n_paired)
+            node = take(state.queues, place)
+            start, count, _, _ = take(state.table, node).T
+            nodes = materialize(Slices(start, jnp.where(live, count, 0)))
+            batch = Batch(state.workspace.divided, nodes, paired & live)
+            split, workspace = searches[number].split_nodes(problem, batch, workspace)
+            return put_where(found, node, jnp.stack(split, axis=1), live), workspace
+
+        results = state.found, state.workspace
+        for number, search in enumerate(searches):
+            n_paired = state.queued[-1] if number == last and kept is not None else 0
+            step = partial(search_batch, number, n_paired)
+            results = for_each_tile(state.queued[number] + n_paired, search.batch, step, results)
+        return state._replace(found=results[0], workspace=results[1])
+
+    def add_children(index: Array, live: Array, state: _State) -> _State:
+        node = state.level_start + index
+        start, count, _, depth = take(state.table, node).T
+        split = Split(*take(state.found, node).T)
+        wanted = live & (split.n_left > 0)
+        left = state.n_nodes + 2 * running_count(wanted)
+        made = wanted & (left + 2 <= plan.max_nodes)
+        is_right = arange(2)
+        children, n_left = left[:, None] + is_right, split.n_left[:, None]
+        counts = jnp.where(is_right, count[:, None] - n_left, n_left)
+        fields = start[:, None] + is_right * n_left, counts, node[:, None], depth[:, None] + 1
+        records = jnp.stack(jnp.broadcast_arrays(*fields), axis=-1)
+        goes_on = made & (depth + 1 < max_depth) & (split.exhausted == 0)
+        state = state._replace(
+            table=put_where(state.table, children, records, made[:, None]),
+            child=put_where(state.child, node, left, made),
+            n_nodes=state.n_nodes + 2 * made.sum(dtype=jnp.int32),
+            overflowed=state.overflowed | jnp.any(wanted & ~made),
+        )
+        return enqueue(state, children, counts, goes_on[:, None])
+
+    def grow_level(state: _State) -> _State:
+        state = search_level(state)._replace(queued=jnp.zeros_like(state.queued))
+        level_end = state.n_nodes
+        batch = min(plan.tiles.nodes, plan.max_nodes)
+        state = for_each_tile(level_end - state.level_start, batch, add_children, state)
+        return state._replace(level_start=level_end)
+
+    zeros = partial(jnp.zeros, dtype=jnp.int32)
+    state = _State(
+        workspace=Workspace(rows, kept),
+        table=zeros((plan.max_nodes, 4)).at[0, 1].set(n_used),
+        found=zeros((plan.max_nodes, len(Split._fields))),
+        child=zeros(plan.max_nodes),
+        level_start=zeros(()),
+        n_nodes=jnp.int32(1),
+        queues=zeros(n_queues * queue_size),
+        queued=zeros(n_queues),
+        overflowed=jnp.bool(False),
+    )
+    state = enqueue(state, zeros((1, 2)), zeros((1, 2)).at[0, 0].set(n_used), max_depth > 0)
+    state = lax.while_loop(lambda state: state.queued.any(), grow_level, state)
+    start, count, parent, depth = state.table.T
+    rows, split = state.workspace.divided, Split(*state.found.T)
+    return Skeleton(
+        rows, parent, depth, start, count, state.child, split, state.n_nodes, state.overflowed
+    )

@@ -1,0 +1,129 @@
+"""Split search by histograms: sum each node's rows into cells, then scan the cells."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._numerics.compiling import materialize
+from jaxreg._numerics.indexing import add_at, arange, take
+from jaxreg._numerics.tiles import Tiles
+from jaxreg.tree import histograms, splits, subtraction
+from jaxreg.tree.histograms import Cells, Histograms
+from jaxreg.tree.layout import STRIP, Layout
+from jaxreg.tree.level_order import by_code, ordered_codes
+from jaxreg.tree.slices import Chunks, Slices, divide, for_each_chunk
+from jaxreg.tree.splits import Batch, Cut, Problem, Split, Sums, Workspace, select
+
+
+def split_nodes(
+    problem: Problem,
+    batch: Batch,
+    workspace: Workspace,
+    *,
+    size: int | None,
+    n_drawn: int,
+    order_levels: bool,
+    tiles: Tiles,
+) -> tuple[Split, Workspace]:
+    """Find the splits of a batch of nodes, and divide their rows."""
+    rows, nodes, paired = batch
+    divided, kept = workspace
+    cells = histograms.cells_for(problem.bins, rows, nodes, size)
+    seeds = splits.node_seeds(problem, nodes)
+    columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
+    fill = partial(histograms.fill, problem, cells, rows, columns, tiles.table_values // n_drawn)
+    if size is None and kept is not None:
+        large = subtraction.smallest_parent(cells.layout, len(rows))
+        filled, kept = subtraction.fill_by_subtraction(fill, kept, nodes, paired, large)
+    else:
+        filled = fill(nodes)
+    level_keys = None
+    if order_levels:
+        filled, level_keys = _order_levels(cells.layout, filled)
+    feature, cut = _scan(problem, cells.layout, filled, nodes, seeds)
+
+    step = partial(_divide_chunks, problem, cells, nodes, feature, cut, level_keys)
+    splitting = Slices(nodes.start, jnp.where(cut.worthwhile, nodes.count, 0))
+    state = divided, jnp.zeros_like(nodes.count), jnp.full((len(feature), 3), -splits.NO_CODE)
+    divided, n_left, edges = for_each_chunk(rows, splitting, tiles.rows, step, state)
+    return splits.make_split(nodes, feature, cut, n_left, edges), Workspace(divided, kept)
+
+
+def _order_levels(layout: Layout, filled: Histograms) -> tuple[Histograms, Array]:
+    """Sort each node's categorical cells by mean, and return the key of each of their codes."""
+    keys = materialize(ordered_codes(layout, filled.packed.real, filled.packed.imag))
+    index = arange(len(keys))[:, None, None], keys % STRIP, keys // STRIP
+    packed, count = jax.tree.map(
+        lambda h: h.at[index].set(h[..., : keys.shape[-1]]), (filled.packed, filled.count)
+    )
+    return filled._replace(packed=packed, count=count), by_code(keys)
+
+
+def _unpacked(cells: tuple[Array, Array | None], index: Any) -> Sums:
+    packed, count = select(cells, index)
+    return Sums(packed.real, packed.imag, count)
+
+
+def _scan(
+    problem: Problem, layout: Layout, filled: Histograms, nodes: Slices, seeds: Array | None
+) -> tuple[Array, Cut]:
+    """Score a cut after every cell, with strips as vector lanes, then look into the best strip."""
+    weight, total, squares = filled.moments.T
+    node = Sums(weight, total, None if filled.count is None else nodes.count)
+    cells = filled.packed, filled.count
+    in_strip = materialize(jax.tree.map(lambda h: sum(h[:, k] for k in range(STRIP)), cells))
+    before = _unpacked(jax.tree.map(layout.sums_before, in_strip), ...)
+    gaps = None
+    if layout.has_gaps:
+        gaps = materialize(_unpacked(cells, np.s_[:, 0, arange(layout.n_strips) - layout.place]))
+
+    upto, merits, whole = before, jnp.zeros_like(before.weight), select(node, np.s_[:, None])
+    for k in range(STRIP):
+        upto = splits.add(upto, _unpacked(cells, np.s_[:, k]))
+        found = splits.best_merit(upto, gaps, whole, problem.min_leaf)
+        merits = lax.select(found > merits, found, merits)
+
+    strip = splits.choose_lane(materialize(merits), layout.column, squares / weight, seeds)
+    slot = arange(len(strip))
+    within = jax.tree.map(partial(jnp.cumsum, axis=1), _unpacked(cells, np.s_[slot, :, strip]))
+    upto = splits.add(select(before, np.s_[slot[:, None], strip[:, None]]), within)
+    keys = strip[:, None] * STRIP + arange(STRIP)
+    cut = splits.choose_cut(problem, keys, upto, select(gaps, (slot, strip)), node, squares / weight)
+    return take(layout.column, strip), cut
+
+
+def _divide_chunks(
+    problem: Problem,
+    cells: Cells,
+    nodes: Slices,
+    feature: Array,
+    cut: Cut,
+    level_keys: Array | None,
+    chunks: Chunks,
+    state: tuple[Array, ...],
+) -> tuple[Array, ...]:
+    divided, n_left, edges = state
+    column = take(feature, chunks.slot)[:, None]
+
+    def read(table: Array, row: Array) -> Array:
+        return take(table, (row, column)).astype(jnp.int32)
+
+    codes, keys = read(problem.bins.codes, chunks.rows), read(cells.table, cells.table_row(chunks))
+    if level_keys is not None:
+        last = level_keys.shape[1] - 1
+        ordered = take(level_keys, (chunks.slot[:, None], jnp.minimum(keys, last)))
+        keys = jnp.where(keys <= last, ordered, keys)
+    is_gap = problem.bins.layout.is_gap(codes, column)
+    left = splits.goes_left(chunks, cut, keys, is_gap)
+
+    in_chunk = left.sum(axis=1, dtype=jnp.int32)
+    updated = add_at(n_left, chunks.slot, in_chunk)
+    # Chunks come in order, so the nodes before a chunk's own are complete.
+    in_batch = n_left.sum(dtype=jnp.int32) + jnp.cumsum(in_chunk) - in_chunk
+    left_before = in_batch - take(jnp.cumsum(updated) - updated, chunks.slot)
+    edges = edges.at[chunks.slot].max(splits.boundary(chunks, left, codes, is_gap))
+    return divide(divided, nodes, chunks, left, left_before), updated, edges

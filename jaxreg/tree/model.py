@@ -1,0 +1,111 @@
+"""A fitted tree."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._numerics.indexing import arange, running_count, take, true_positions
+from jaxreg._numerics.inputs import as_model_input
+from jaxreg.tree import pruning
+from jaxreg.tree.routing import Router
+from jaxreg.tree.sweeps import Shape
+
+NO_LIMIT = 2**31 - 1
+
+
+class Nodes(NamedTuple):
+    """Statistics of the training rows, one entry per node and 0 in spare entries."""
+
+    parent: Array
+    depth: Array
+    start: Array  # the rows to the node's left
+    count: Array  # its rows of positive weight
+    weight: Array
+    sse: Array
+    gain: Array  # the fall in SSE from its split, as a share of the root's SSE
+
+
+class Tree(eqx.Module):
+    """A regression tree as tables. Node 0 is the root, and the first `n_nodes` rows are in use."""
+
+    router: Router
+    nodes: Nodes
+    n_nodes: Array
+    cp: Array
+    status: Array
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.router.child, self.nodes.parent, self.nodes.depth, self.n_nodes)
+
+    @property
+    def mean(self) -> Array:
+        """Each node's weighted mean of y."""
+        assert self.router.value is not None
+        return self.router.value
+
+    @property
+    def n_leaves(self) -> Array:
+        return (self.n_nodes + 1) // 2
+
+    @property
+    def gains(self) -> Array:
+        """The share of the root's SSE that the splits on each column remove."""
+        total = jnp.zeros(len(self.router.n_levels), self.nodes.gain.dtype)
+        return total.at[self.router.feature].add(self.nodes.gain)
+
+    def apply(self, X: Any) -> Array:
+        """The node in which each row ends: a leaf, unless a gap stops it earlier."""
+        return _apply(self.router, as_model_input(X))
+
+    def predict(self, X: Any) -> Array:
+        return take(self.mean, self.apply(X))
+
+    def prune(self, cp: Any, *, min_samples_split: Any = 0, max_depth: Any = None) -> "Tree":
+        """The subtree that minimises SSE + cp * (root SSE) * leaves within the given limits."""
+        return _prune(self, cp, min_samples_split, NO_LIMIT if max_depth is None else max_depth)
+
+    def map_nodes(self, function: Callable[[Any], Any]) -> "Tree":
+        """Apply `function` to every table that has one row per node."""
+
+        def tables(tree: Tree) -> tuple[Any, ...]:
+            r = tree.router
+            return r.links, r.threshold, r.value, r.surrogates, r.level_sides, tree.nodes
+
+        links, threshold, value, surrogates, level_sides, nodes = jax.tree.map(function, tables(self))
+        router = replace(
+            self.router,
+            links=links,
+            threshold=threshold,
+            value=value,
+            surrogates=surrogates,
+            level_sides=level_sides,
+        )
+        return replace(self, router=router, nodes=nodes)
+
+
+_apply = jax.jit(Router.apply)
+
+
+@jax.jit
+def _prune(tree: Tree, cp: Array, min_split: Array, max_depth: Array) -> Tree:
+    cp = jnp.maximum(jnp.asarray(cp, tree.cp.dtype), tree.cp)
+    shape = pruning.truncated(tree.shape, tree.nodes.count, min_split, max_depth)
+    is_split = pruning.surviving_splits(shape, tree.nodes.gain, cp)
+    node = arange(len(is_split))
+    kept = (node == 0) | (take(is_split, shape.parent) & (node < tree.n_nodes))
+    new_number = running_count(kept)
+    links = tree.router.links.at[:, 0].set(is_split * take(new_number, shape.child))
+    nodes = tree.nodes._replace(parent=take(new_number, shape.parent), gain=tree.nodes.gain * is_split)
+    old_number, n_nodes = true_positions(kept)
+
+    def compacted(table: Array) -> Array:
+        return jnp.where(node < n_nodes, take(table, old_number).T, jnp.zeros((), table.dtype)).T
+
+    tree = Tree(replace(tree.router, links=links), nodes, n_nodes, cp, tree.status)
+    return tree.map_nodes(compacted)

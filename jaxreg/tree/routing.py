@@ -1,0 +1,124 @@
+"""Send rows down a tree."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._numerics import tiles
+from jaxreg._numerics.indexing import arange, take
+from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.loops import map_blocks
+from jaxreg.tree.binning import Binned, is_level
+
+# Where a rule sends a row, in two bits.
+UNDECIDED, LEFT, RIGHT = 0, 1, 2
+LEVELS_PER_WORD = 16
+
+
+class Surrogates(NamedTuple):
+    """Each node's stand-in rules, best first: (nodes, 5) arrays."""
+
+    feature: Array  # -1 where a node has fewer
+    threshold: Array
+    flipped: Array  # whether values below the threshold go right
+
+
+def pack_links(child: Array, feature: Array, gap_side: Array, last_resort: Array) -> Array:
+    """Everything that a step needs but the threshold, side by side for one gather."""
+    return jnp.stack([child, feature << 4 | gap_side << 2 | last_resort], axis=-1).astype(jnp.int32)
+
+
+class Router(eqx.Module):
+    """The part of a tree that predicts. Values below a node's threshold go left."""
+
+    links: Array
+    threshold: Array
+    value: Array | None  # None if the leaves' values are kept in their unused thresholds
+    surrogates: Surrogates | None
+    level_sides: Array | None  # (nodes, rules, words): each level's side, primary rule first
+    level_rank: Array | None  # if levels were ordered once, each one's rank, or NaN
+    first_level: Array  # each categorical column's place in `level_rank`
+    n_levels: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def child(self) -> Array:
+        return self.links[..., 0]
+
+    @property
+    def feature(self) -> Array:
+        return self.links[..., 1] >> 4
+
+    @property
+    def gap_side(self) -> Array:
+        return self.links[..., 1] >> 2 & 3
+
+    def apply(self, X: Any) -> Array:
+        """The node in which each row of X ends."""
+        X = lax.stop_gradient(X.X if isinstance(X, Binned) else as_matrix(X))
+        if X.shape[1] != len(self.n_levels):
+            raise ValueError(
+                f"X has {X.shape[1]} columns, but the tree was fitted on {len(self.n_levels)}."
+            )
+        frozen = lax.stop_gradient(self)
+        return map_blocks(lambda rows: _descend(frozen, X, rows), len(X), tiles.for_backend().rows)
+
+    def predict(self, X: Any) -> Array:
+        return take(self.threshold if self.value is None else self.value, self.apply(X))
+
+
+def level_side(words: Any, level: Any) -> Any:
+    """A level's two bits, from the word that holds them."""
+    return (words >> 2 * (level % LEVELS_PER_WORD)) & 3
+
+
+def _descend(router: Router, X: Array, rows: Array) -> Array:
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        _, node = state
+        child, rule = take(router.links, node).T
+        threshold = take(router.threshold, node)
+        side, is_gap = _side(router, X, rows, node, 0, rule >> 4, threshold)
+        side = jnp.where(is_gap, rule >> 2 & 3, side)
+        if router.surrogates is not None:
+            stuck = jnp.any((child > 0) & (side == UNDECIDED))
+            side = lax.cond(stuck, lambda: _by_surrogates(router, X, rows, node, side), lambda: side)
+        side = jnp.where(side == UNDECIDED, rule & 3, side)
+        moves = (child > 0) & (side != UNDECIDED)
+        moved = node + moves * (child + side - LEFT - node)
+        return jnp.any(moved != node), moved
+
+    return lax.while_loop(lambda state: state[0], step, (jnp.bool(True), jnp.zeros_like(rows)))[1]
+
+
+def _side(
+    router: Router, X: Array, rows: Array, node: Array, rule: Any, feature: Array, threshold: Array
+) -> tuple[Array, Array]:
+    """Where one rule sends each row, and whether the row has a gap in its column."""
+    x = take(X, (rows, feature))
+    is_gap = jnp.isnan(x)
+    if any(router.n_levels):
+        n_levels = take(jnp.asarray(np.array(router.n_levels, np.int32)), feature)
+        known = is_level(x, n_levels)
+        is_gap |= (n_levels > 0) & ~known
+        level = jnp.where(known, x, 0).astype(jnp.int32)
+        if router.level_rank is not None:
+            rank = take(router.level_rank, known * (take(router.first_level, feature) + level))
+            x = jnp.where(known, rank, x)
+    side = (LEFT + (x >= threshold).astype(jnp.int32)) * ~jnp.isnan(x)
+    if router.level_sides is not None:
+        words = take(router.level_sides, (node, rule, level // LEVELS_PER_WORD))
+        side = jnp.where(known, level_side(words, level), side)
+    return side * ~is_gap, is_gap
+
+
+def _by_surrogates(router: Router, X: Array, rows: Array, node: Array, side: Array) -> Array:
+    assert router.surrogates is not None
+    feature, threshold, flipped = (take(values, node) for values in router.surrogates)
+    rule = 1 + arange(feature.shape[1])
+    sides, _ = _side(router, X, rows[:, None], node[:, None], rule, jnp.maximum(feature, 0), threshold)
+    usable = (feature >= 0) & (sides != UNDECIDED)
+    sides = usable * jnp.where(flipped, LEFT + RIGHT - sides, sides)
+    first = take(sides, (arange(len(node)), jnp.argmax(usable, axis=1)))
+    return jnp.where(side == UNDECIDED, first, side)

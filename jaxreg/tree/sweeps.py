@@ -1,0 +1,55 @@
+"""Visit a tree's nodes level by level, from the leaves up or from the root down."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics import tiles
+from jaxreg._numerics.indexing import arange, put_where, take
+
+Update = Callable[[Array, Array], Array]
+
+
+class Shape(NamedTuple):
+    """A tree's links. Nodes are numbered level by level, and the table may have spare rows."""
+
+    child: Array  # the left one; the right one follows it; 0 for a leaf
+    parent: Array
+    depth: Array
+    n_nodes: Array
+
+
+def upward(shape: Shape, table: Array, update: Update) -> Array:
+    """Set `table[nodes] = update(table, nodes)`, children before their parents."""
+    return _sweep(shape, table, update, shape.n_nodes - 1, -1)
+
+
+def downward(shape: Shape, table: Array, update: Update) -> Array:
+    """Set `table[nodes] = update(table, nodes)` below the root, parents before their children."""
+    return _sweep(shape, table, update, jnp.int32(1), 1)
+
+
+def children(shape: Shape, table: Array, nodes: Array) -> tuple[Array, Array, Array]:
+    """Whether each node has children, and their entries in `table`, fields first."""
+    left = take(shape.child, nodes)
+    right = jnp.minimum(left + 1, len(table) - 1)
+    return left > 0, take(table, left).T, take(table, right).T
+
+
+def _sweep(shape: Shape, table: Array, update: Update, first: Array, direction: int) -> Array:
+    size = min(max(len(table) // 16, 8), tiles.for_backend().nodes)
+
+    def exists(nodes: Array) -> Array:
+        return (nodes >= 0) & (nodes < shape.n_nodes)
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        first, table = state
+        wanted = first + direction * arange(size)
+        nodes = jnp.where(exists(wanted), wanted, 0)
+        live = exists(wanted) & (take(shape.depth, nodes) == take(shape.depth, first))
+        table = put_where(table, nodes, update(table, nodes), live)
+        return first + direction * live.sum(dtype=jnp.int32), table
+
+    return lax.while_loop(lambda state: exists(state[0]), step, (first, table))[1]
