@@ -19,10 +19,11 @@ from jaxreg._numerics.status import first_failure
 class OutOfBag(NamedTuple):
     """Per row: the sum and the number of predictions by members that did not see it."""
 
-    total: Array
-    count: Array
+    total: Any
+    count: Any
 
     @property
+    @jax.jit
     def prediction(self) -> Array:
         return jnp.where(self.count > 0, self.total / jnp.maximum(self.count, 1), jnp.nan)
 
@@ -67,7 +68,7 @@ def bag(
     X = as_model_input(X)
     y, weights = as_target(y, weights, X.shape[0])
     models, predictions, unseen = fit_members(member_keys(key, arange(n_models)), fit, X, y, weights)
-    out_of_bag, curve = add_members(no_members(y), predictions, unseen, y, weights)
+    out_of_bag, curve = add_members(no_members(len(y), y.dtype), predictions, unseen, y, weights)
     return Bagged(models, out_of_bag.prediction, curve, first_failure(models.status))
 
 
@@ -86,20 +87,25 @@ def bootstrap_counts(key: Array, weights: Array) -> Array:
 def fit_members(
     keys: Array, fit: Callable[..., Any], X: Any, y: Array, weights: Array
 ) -> tuple[Any, Array, Array]:
-    """One member per key, its predictions for all rows, and which rows it did not see."""
-    takes_key = "key" in inspect.signature(fit).parameters
+    """One member per key, its predictions, and the rows it did not see, for which they hold."""
 
     def fit_member(key: Array) -> tuple[Any, Array, Array]:
         sample_key, fit_key = jax.random.split(key)
         counts = bootstrap_counts(sample_key, weights)
-        model = fit(X, y, weights=counts * weights, **({"key": fit_key} if takes_key else {}))
-        return model, model.predict(X), counts == 0
+        model = fit(X, y, weights=counts * weights, **_if_accepted(fit, key=fit_key))
+        unseen = counts == 0
+        return model, model.predict(X, **_if_accepted(model.predict, where=unseen)), unseen
 
     return lax.map(fit_member, keys)
 
 
-def no_members(y: Array) -> OutOfBag:
-    return OutOfBag(jnp.zeros_like(y), jnp.zeros(y.shape, jnp.int32))
+def _if_accepted(function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
+    accepted = inspect.signature(function).parameters
+    return {name: value for name, value in arguments.items() if name in accepted}
+
+
+def no_members(n_rows: int, dtype: Any) -> OutOfBag:
+    return OutOfBag(np.zeros(n_rows, dtype), np.zeros(n_rows, np.int32))
 
 
 @jax.jit
@@ -119,7 +125,9 @@ def add_members(
 
 
 @jax.jit
-def sum_of_predictions(models: Any, X: Any) -> Array:
+def sum_of_predictions(models: Any, X: Any, **options: Any) -> Array:
+    def add(total: Array, model: Any) -> tuple[Array, None]:
+        return total + model.predict(X, **options), None
+
     like = jax.eval_shape(lambda: jax.tree.map(lambda a: a[0], models).predict(X))
-    zero = jnp.zeros(like.shape, like.dtype)
-    return lax.scan(lambda total, model: (total + model.predict(X), None), zero, models)[0]
+    return lax.scan(add, jnp.zeros(like.shape, like.dtype), models)[0]

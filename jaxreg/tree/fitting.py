@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,7 @@ from jaxreg.tree.splits import Problem
 from jaxreg.tree.sweeps import Shape
 
 Missing = Literal["surrogate", "majority", "stop"]
+MISSING_RULES = get_args(Missing)
 # Tables up to this size ignore the size limits, so that changing a limit does not recompile.
 _FIXED_NODES = 8192
 
@@ -59,7 +60,7 @@ def fit(
     min_samples_split: Any = 20,
     min_samples_leaf: Any = None,
     max_nodes: int | None = None,
-    max_features: int | float = 1.0,
+    max_features: float | str = 1.0,
     missing: Missing = "surrogate",
     order_levels: Literal["node", "tree"] = "node",
     n_levels: Sequence[int | None] | None = None,
@@ -82,7 +83,7 @@ def fit(
         order_levels: Order a column's levels by mean at every node, or once for the tree.
         n_levels, max_bins: As in `tree.bin`.
     """
-    check_choice("missing", missing, ("surrogate", "majority", "stop"))
+    check_choice("missing", missing, MISSING_RULES)
     check_choice("order_levels", order_levels, ("node", "tree"))
     bins = as_binned(X, weights, n_levels, max_bins)
     y, weights = as_target(y, weights, bins.shape[0])
@@ -133,7 +134,7 @@ def without_idle_steps(limits: Limits) -> Limits:
 
 
 def make_plan(
-    bins: Binned, limits: Limits, max_nodes: int | None, max_features: int | float, order_levels: str
+    bins: Binned, limits: Limits, max_nodes: int | None = None, max_features: float | str = 1.0, order_levels: str = "node"
 ) -> Plan:
     n_rows, n_columns = bins.shape
     if max_nodes is None:

@@ -59,12 +59,13 @@ class Tree(eqx.Module):
         total = jnp.zeros(len(self.router.n_levels), self.nodes.gain.dtype)
         return total.at[self.router.feature].add(self.nodes.gain)
 
-    def apply(self, X: Any) -> Array:
+    def apply(self, X: Any, where: Array | None = None) -> Array:
         """The node in which each row ends: a leaf, unless a gap stops it earlier."""
-        return _apply(self.router, as_model_input(X))
+        return _apply(self.router, as_model_input(X), where)
 
-    def predict(self, X: Any) -> Array:
-        return take(self.mean, self.apply(X))
+    def predict(self, X: Any, where: Array | None = None) -> Array:
+        """The mean of each row's node. A boolean `where` skips rows, which get the root's."""
+        return take(self.mean, self.apply(X, where))
 
     def prune(self, cp: Any, *, min_samples_split: Any = 0, max_depth: Any = None) -> "Tree":
         """The subtree that minimises SSE + cp * (root SSE) * leaves within the given limits."""
@@ -72,21 +73,7 @@ class Tree(eqx.Module):
 
     def map_nodes(self, function: Callable[[Any], Any]) -> "Tree":
         """Apply `function` to every table that has one row per node."""
-
-        def tables(tree: Tree) -> tuple[Any, ...]:
-            r = tree.router
-            return r.links, r.threshold, r.value, r.surrogates, r.level_sides, tree.nodes
-
-        links, threshold, value, surrogates, level_sides, nodes = jax.tree.map(function, tables(self))
-        router = replace(
-            self.router,
-            links=links,
-            threshold=threshold,
-            value=value,
-            surrogates=surrogates,
-            level_sides=level_sides,
-        )
-        return replace(self, router=router, nodes=nodes)
+        return replace(self, router=self.router.map_nodes(function), nodes=jax.tree.map(function, self.nodes))
 
 
 _apply = jax.jit(Router.apply)

@@ -1,16 +1,19 @@
 """Send rows down a tree."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.indexing import arange, take
+from jaxreg._numerics.indexing import arange, put_where, take, true_positions
 from jaxreg._numerics.inputs import as_matrix
-from jaxreg._numerics.loops import map_blocks
+from jaxreg._numerics.loops import for_each_tile, map_blocks
 from jaxreg.tree.binning import Binned, is_level
 
 # Where a rule sends a row, in two bits.
@@ -55,18 +58,37 @@ class Router(eqx.Module):
     def gap_side(self) -> Array:
         return self.links[..., 1] >> 2 & 3
 
-    def apply(self, X: Any) -> Array:
-        """The node in which each row of X ends."""
+    def apply(self, X: Any, where: Array | None = None) -> Array:
+        """The node in which each row of X ends. Rows left out by `where` stay at the root."""
         X = lax.stop_gradient(X.X if isinstance(X, Binned) else as_matrix(X))
         if X.shape[1] != len(self.n_levels):
             raise ValueError(
                 f"X has {X.shape[1]} columns, but the tree was fitted on {len(self.n_levels)}."
             )
         frozen = lax.stop_gradient(self)
-        return map_blocks(lambda rows: _descend(frozen, X, rows), len(X), tiles.for_backend().rows)
+        size = min(tiles.for_backend().rows, len(X))
+        if where is None:
+            return map_blocks(lambda rows: _descend(frozen, X, rows), len(X), size)
+        wanted, n_wanted = true_positions(where)
 
-    def predict(self, X: Any) -> Array:
-        return take(self.threshold if self.value is None else self.value, self.apply(X))
+        def route(index: Array, live: Array, reached: Array) -> Array:
+            rows = take(wanted, index)
+            return put_where(reached, rows, _descend(frozen, X, rows), live)
+
+        return for_each_tile(n_wanted, size, route, jnp.zeros_like(wanted))
+
+    def predict(self, X: Any, where: Array | None = None) -> Array:
+        return take(self.threshold if self.value is None else self.value, self.apply(X, where))
+
+    def without_inner_values(self) -> "Router":
+        """A third smaller, for a tree in which every row reaches a leaf."""
+        assert self.value is not None
+        return replace(self, threshold=jnp.where(self.child > 0, self.threshold, self.value), value=None)
+
+    def map_nodes(self, function: Callable[[Any], Any]) -> "Router":
+        """Apply `function` to every table that has one row per node."""
+        names = "links", "threshold", "value", "surrogates", "level_sides"
+        return replace(self, **{name: jax.tree.map(function, getattr(self, name)) for name in names})
 
 
 def level_side(words: Any, level: Any) -> Any:

@@ -1,6 +1,7 @@
 """rpart's cp table: the sequence of pruned trees, with their cross-validated errors."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -42,6 +43,7 @@ class CpTable(eqx.Module):
             raise ValueError("This table has no xerror. Use tree.cross_validate_pruning.")
         return select_simplest(self.xerror, self.xstd, select)
 
+    @partial(jax.jit, static_argnames="select")
     def best_cp(self, select: Literal["1se", "min"] = "1se") -> Array:
         return self.cp[self.best_row(select)]
 
@@ -130,7 +132,7 @@ def score_fold(tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, 
         parent = take(tree.nodes.parent, node)
         return parent, add_at(change, parent, losses(node) - losses(parent))
 
-    start = tree.apply(X) * (held_out > 0), jnp.zeros((len(tree.mean), 2), y.dtype)
+    start = tree.apply(X, held_out > 0), jnp.zeros((len(tree.mean), 2), y.dtype)
     root, change = lax.while_loop(lambda state: state[0].any(), climb, start)
     return Fold(outline(tree), change, losses(root).sum(axis=0), held_out.sum(), ratio)
 

@@ -1,0 +1,170 @@
+"""Turn arrays and data frames into float64 matrices: columns by name, levels by label."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+Kind = Literal["number", "date", "duration", "category"]
+_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DAY = np.timedelta64(1, "D")
+
+
+class UnseenLevelWarning(UserWarning):
+    """A categorical column holds a label that the model was not trained on."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: Any
+    kind: Kind = "number"  # dates are days since 1970, and durations are days
+    levels: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a model was fitted on."""
+
+    items: tuple[Column, ...]
+    named: bool  # whether they came from a data frame
+
+    @property
+    def names(self) -> list[Any]:
+        return [column.name for column in self.items]
+
+    def encode(self, X: Any, owner: str) -> np.ndarray:
+        """The matrix of new rows. A label that training never saw becomes a gap."""
+        frame = _as_frame(X)
+        if frame is None and all(column.kind == "number" for column in self.items):
+            matrix = _as_matrix(X)
+            self._check_width(matrix.shape[1], owner)
+            return self._finite(matrix)
+        if frame is None:
+            raise ValueError(f"{owner} was fitted on a data frame with text or dates. Pass a data frame.")
+        if not self.named:
+            self._check_width(len(frame), owner)
+        names = self.names if self.named else list(frame)
+        if absent := [name for name in names if name not in frame]:
+            raise ValueError(f"X lacks columns that {owner} was fitted on: {listed(absent)}. Add them.")
+        values = [_recode(frame[name], column) for name, column in zip(names, self.items, strict=True)]
+        return self._finite(np.array(values).T)
+
+    def _check_width(self, width: int, owner: str) -> None:
+        if width != len(self.items):
+            raise ValueError(f"X has {width} features, but {owner} is expecting {len(self.items)} features as input.")
+
+    def _finite(self, matrix: np.ndarray) -> np.ndarray:
+        if np.isinf(matrix).any():
+            row, column = np.argwhere(np.isinf(matrix))[0]
+            raise ValueError(
+                f"X contains infinity in column {self.names[column]!r}, first at row {row}. "
+                "Replace it with a finite value, or with NaN for a gap."
+            )
+        return matrix
+
+
+def learn(X: Any) -> tuple[Columns, np.ndarray]:
+    """The columns of training data, and its matrix of numbers and level codes."""
+    frame = _as_frame(X)
+    if frame is None:
+        matrix = _as_matrix(X)
+        columns = Columns(tuple(Column(f"x{j}") for j in range(matrix.shape[1])), named=False)
+    else:
+        items, values = zip(*(_read(series) for series in frame.values()), strict=True)
+        columns, matrix = Columns(items, named=True), np.array(values).T
+    return columns, columns._finite(matrix)
+
+
+def without_unused_levels(
+    columns: Columns, matrix: np.ndarray, used: np.ndarray
+) -> tuple[Columns, np.ndarray]:
+    """Forget the labels that only rows of weight 0 carry."""
+    items = list(columns.items)
+    for j, column in enumerate(items):
+        if column.levels:
+            kept = np.unique(matrix[used & ~np.isnan(matrix[:, j]), j])
+            items[j] = replace(column, levels=tuple(column.levels[int(code)] for code in kept))
+            matrix[:, j] = np.where(np.isin(matrix[:, j], kept), np.searchsorted(kept, matrix[:, j]), np.nan)
+    return replace(columns, items=tuple(items)), matrix
+
+
+def listed(labels: Sequence[Any], most: int = 5) -> str:
+    more = f" and {len(labels) - most} more" if len(labels) > most else ""
+    return ", ".join(map(repr, labels[:most])) + more
+
+
+def _as_matrix(X: Any) -> np.ndarray:
+    try:
+        return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+    except ValueError as error:
+        if "could not convert string" in str(error):
+            raise ValueError(f"X holds text ({error}). Pass a data frame to use categories.") from None
+        raise
+
+
+def _as_frame(X: Any) -> dict[Any, pd.Series] | None:
+    """The columns of a data frame of any library by name, or None for anything else."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    if 0 in frame.shape:
+        raise ValueError(f"X is empty: its shape is {frame.shape}. Pass at least one row and column.")
+    if frame.implementation.is_pandas():
+        return dict(X.items())
+    return {series.name: _to_pandas(series) for series in frame.iter_columns()}
+
+
+def _to_pandas(series: Any) -> pd.Series:
+    """Through NumPy, since `to_pandas` needs pyarrow."""
+    values = series.to_numpy()
+    if isinstance(series.dtype, nw.Enum):
+        values = pd.Categorical(values, series.dtype.categories)
+    return pd.Series(values, name=series.name, dtype=object if values.dtype == object else None)
+
+
+def _read(series: pd.Series) -> tuple[Column, np.ndarray]:
+    """What a column is, and its values. Levels keep a declared order and are otherwise sorted."""
+    name, kind = series.name, series.dtype.kind
+    inferred = pd.api.types.infer_dtype(series) if series.dtype == object else None
+    if kind == "c":
+        raise ValueError(f"Column {name!r} is complex. Pass real numbers.")
+    if kind in "biuf" or inferred in _NUMERIC_OBJECTS:
+        return Column(name), series.to_numpy(np.float64, na_value=np.nan)
+    if kind == "M" or inferred in ("date", "datetime"):
+        dates = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy()
+        return Column(name, "date"), (dates - np.datetime64(0, "D")) / _DAY
+    if kind == "m":
+        return Column(name, "duration"), series.to_numpy() / _DAY
+    try:
+        codes, levels = pd.factorize(series.array, sort=True)
+    except TypeError as error:
+        raise ValueError(f"Column {name!r} holds neither numbers nor labels ({error}). Drop it.") from None
+    return Column(name, "category", tuple(levels.tolist())), np.where(codes < 0, np.nan, codes)
+
+
+def _recode(series: pd.Series, trained: Column) -> np.ndarray:
+    if trained.kind != "category":
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            series = series.astype(object)
+        found, values = _read(series)
+        if found.kind != trained.kind and not np.isnan(values).all():
+            raise ValueError(
+                f"Column {series.name!r} held {trained.kind}s in training, but now holds values "
+                f"such as {series.dropna().iloc[0]!r}. Convert it."
+            )
+        return values
+    codes, labels = pd.factorize(series.array)
+    code_of = {label: code for code, label in enumerate(trained.levels)}
+    labels = labels.tolist()
+    if unseen := [label for label in labels if label not in code_of]:
+        warnings.warn(
+            f"Column {series.name!r} holds {listed(unseen)}, never seen in training and treated as missing.",
+            UnseenLevelWarning,
+            stacklevel=2,
+        )
+    return np.array([*(code_of.get(label, np.nan) for label in labels), np.nan])[codes]

@@ -1,0 +1,115 @@
+"""Run the core for an estimator: in float64, on a few standard shapes, on every core."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
+
+import jax
+import joblib
+import numpy as np
+
+from jaxreg._numerics.indexing import round_up
+from jaxreg._numerics.status import Status
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_ALIGNMENT = 64  # bytes; JAX reads host memory so aligned without copying it
+_QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Estimators give each core its own task, and splitting small kernels only adds hand-overs.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+
+def in_float64(function: Function) -> Function:
+    @wraps(function)
+    def scoped(*args: Any, **kwargs: Any) -> Any:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return cast(Function, scoped)
+
+
+def compiled(function: Function, *static: str) -> Function:
+    """`jax.jit` with the options that only an outermost call may set."""
+
+    @cache
+    def for_backend() -> Callable[..., Any]:
+        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+        return jax.jit(function, static_argnames=static, compiler_options=options)
+
+    return cast(Function, lambda *args, **kwargs: for_backend()(*args, **kwargs))
+
+
+def to_numpy(tree: Result) -> Result:
+    return jax.tree.map(np.asarray, tree)
+
+
+def raise_on_failure(status: Any) -> None:
+    for code in np.unique(status):
+        if code != Status.OK:
+            raise ValueError(Status(int(code)).message)
+
+
+def padded(values: np.ndarray, n_rows: int) -> jax.Array:
+    """`values` on the device as float64, followed by rows of zeros."""
+    shape = (n_rows, *values.shape[1:])
+    size = int(np.prod(shape))
+    memory = np.empty(size + _ALIGNMENT // 8)
+    skip = -memory.ctypes.data % _ALIGNMENT // 8
+    result = memory[skip : skip + size].reshape(shape)
+    result[: len(values)] = values
+    result[len(values) :] = 0
+    return jax.device_put(result, may_alias=True)
+
+
+def training_size(n_rows: int) -> int:
+    return max(round_up(n_rows, 1 if n_rows <= 4096 else 4), 256)
+
+
+def map_query_blocks(function: Callable[[jax.Array, np.ndarray], Any], X: np.ndarray) -> np.ndarray:
+    """Join `function(block, is_real)` over padded blocks of X."""
+    size = next((size for size in _QUERY_SIZES if size >= len(X)), _QUERY_SIZES[-1])
+    blocks = (X[start : start + size] for start in range(0, len(X), size))
+    results = [
+        np.asarray(function(padded(block, size), np.arange(size) < len(block)))[: len(block)]
+        for block in blocks
+    ]
+    return np.concatenate(results)
+
+
+def map_in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
+) -> Iterator[Result]:
+    """`map` on threads, since one compiled loop uses one core. Few results wait at a time."""
+    n_threads = _thread_count(n_jobs)
+    if n_threads == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(in_float64(function), item))
+            if len(pending) > 2 * n_threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _thread_count(n_jobs: int | None) -> int:
+    if n_jobs is None:
+        return 1
+    if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
+        raise ValueError(f"n_jobs={n_jobs!r} is invalid. Give a number of threads, or -1 for all cores.")
+    return int(n_jobs) if n_jobs > 0 else max(_core_count() + 1 + int(n_jobs), 1)
+
+
+_core_count = cache(joblib.cpu_count)

@@ -1,0 +1,67 @@
+"""What the tree estimators share: their settings and binned data."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreg._numerics.indexing import ceil_divide, round_up
+from jaxreg._numerics.inputs import check_choice
+from jaxreg.estimators._base import Regressor, Training, check_integer, check_non_negative
+from jaxreg.estimators._runtime import padded, training_size
+from jaxreg.tree import binning, fitting
+from jaxreg.tree.binning import Binned, MaxBins
+from jaxreg.tree.fitting import Limits, Missing
+from jaxreg.tree.layout import STRIP
+from jaxreg.tree.model import NO_LIMIT
+
+_SMALLEST_TABLE = 2048
+
+
+class Sample(NamedTuple):
+    """Training data on the device, padded with rows of weight 0."""
+
+    bins: Binned
+    y: jax.Array
+    weights: jax.Array
+
+
+class TreeRegressor(Regressor):
+    max_bins: MaxBins
+    missing: Missing
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _sample(self, training: Training) -> Sample:
+        check_choice("missing", self.missing, fitting.MISSING_RULES)
+        size = training_size(len(training.y))
+        X, y, weights = (padded(values, size) for values in training[1:])
+        # Spare levels cost nothing, and let similar tables share a compiled program.
+        n_levels = [
+            ceil_divide(len(column.levels) + 1, STRIP) * STRIP - 1 if column.kind == "category" else 0
+            for column in training.columns.items
+        ]
+        return Sample(binning.bin(X, weights=weights, n_levels=n_levels, max_bins=self.max_bins), y, weights)
+
+
+def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Limits:
+    """The settings, in fixed dtypes so that no value recompiles."""
+    cp, *sizes = fitting.make_limits(
+        check_non_negative("cp", cp),
+        None if max_depth is None else check_integer("max_depth", max_depth, 0),
+        check_integer("min_samples_split", min_split, 1),
+        None if min_leaf is None else check_integer("min_samples_leaf", min_leaf, 1),
+    )
+    return Limits(np.float64(min(cp, 1e100)), *(np.int32(min(size, NO_LIMIT // 4)) for size in sizes))
+
+
+def table_size(n_nodes: Any, capacity: int, steps_per_doubling: int = 1) -> int:
+    """The rows to keep of a node table, of which the first `n_nodes` are in use."""
+    return min(max(round_up(int(np.max(n_nodes)), steps_per_doubling), _SMALLEST_TABLE), capacity)
+
+
+def shares(gains: np.ndarray) -> np.ndarray:
+    return gains / gains.sum() if gains.any() else gains

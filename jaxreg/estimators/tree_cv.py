@@ -1,0 +1,198 @@
+"""A regression tree whose size is chosen by cross-validation."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+
+from jaxreg._numerics.indexing import round_up
+from jaxreg._numerics.inputs import check_choice
+from jaxreg.estimators._base import Training, check_integer
+from jaxreg.estimators._runtime import compiled, in_float64, map_in_order, padded, to_numpy
+from jaxreg.estimators._tree_base import Sample, checked_limits
+from jaxreg.estimators.tree import SingleTree, table_frame
+from jaxreg.tree import CpTable, fitting, validation
+from jaxreg.tree.binning import MaxBins
+from jaxreg.tree.fitting import Grown, Limits, Missing
+from jaxreg.tree.growth import Plan
+from jaxreg.tree.validation import Fold
+
+_Split = tuple[np.ndarray, np.ndarray]
+_SMALLEST_OUTLINE = 128
+
+_cp_ratio = compiled(validation.cp_ratio)
+_score_fold = compiled(validation.score_fold)
+_table = compiled(validation.table_within_limits)
+
+
+class _Cell(NamedTuple):
+    """One combination of size limits."""
+
+    limits: Limits
+    grown: Grown
+    table: CpTable
+
+
+class RegressionTreeCV(SingleTree):
+    """A `RegressionTree` pruned to the size that cross-validation picks.
+
+    A sequence for `min_samples_split`, `min_samples_leaf` or `max_depth` makes a grid, whose
+    cells all use the same folds. The cell of least `xerror` wins, and `select` picks its size.
+
+    Args:
+        cp: The smallest cp to consider.
+        cv: A number of shuffled folds, a scikit-learn splitter, or (train, test) index pairs.
+        select: "min" takes the tree of least `xerror`; "1se" the smallest within one `xstd` of it.
+        random_state: Shuffles the rows when `cv` is a number.
+        n_jobs: The number of threads, or -1 for every core. It does not change the result.
+    """
+
+    def __init__(
+        self,
+        cp: float = 0.0,
+        cv: Any = 10,
+        select: Literal["1se", "min"] = "1se",
+        random_state: Any = 0,
+        min_samples_split: int | Sequence[int] = 20,
+        min_samples_leaf: int | Sequence[int | None] | None = None,
+        max_depth: int | Sequence[int | None] | None = 30,
+        max_bins: MaxBins = "auto",
+        missing: Missing = "surrogate",
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.cp = cp
+        self.cv = cv
+        self.select = select
+        self.random_state = random_state
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_depth = max_depth
+        self.max_bins = max_bins
+        self.missing = missing
+        self.n_jobs = n_jobs
+
+    @in_float64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit. `groups`, one label per row, go to the splitter; a number of folds keeps them whole."""
+        check_choice("select", self.select, ("1se", "min"))
+        settings = self._settings()
+        grid = [checked_limits(self.cp, depth, split, leaf) for split, leaf, depth in settings]
+        training = self._check_training(X, y, sample_weight)
+        splits = self._splits(training, groups)
+        sample = self._sample(training)
+        plan = fitting.make_plan(sample.bins, _loosest(grid))
+
+        # The other two limits only truncate a tree, so cells with one leaf size share their trees.
+        found: dict[Limits, _Cell] = {}
+        for leaf in {limits.min_leaf for limits in grid}:
+            sharing = [limits for limits in grid if limits.min_leaf == leaf]
+            found |= {cell.limits: cell for cell in self._cross_validate(sample, splits, sharing, plan)}
+        cells = [found[limits] for limits in grid]
+        summary = pd.DataFrame([_summary(cell, s[-1]) for cell, s in zip(cells, settings, strict=True)])
+        winner = int(np.lexsort((summary["nsplit"], summary["xerror"].round(10)))[0])
+
+        limits, grown, table = cells[winner]
+        tree = grown.tree.prune(limits.cp, min_samples_split=limits.min_split, max_depth=limits.max_depth)
+        self._unpruned = self._complete(grown._replace(tree=tree), sample, plan)
+        self.tree_ = to_numpy(self._unpruned.prune(table.best_cp(self.select)))
+        self.cp_table_, self.grid_ = table_frame(table), summary
+        self.best_params_ = {
+            "min_samples_split": int(limits.min_split),
+            "min_samples_leaf": max(int(limits.min_leaf), 1),
+            "max_depth": settings[winner][-1],
+            "cp": float(self.tree_.cp),
+        }
+        self._remember(training.columns)
+        return self
+
+    def _settings(self) -> list[tuple[Any, ...]]:
+        axes = []
+        for name in ("min_samples_split", "min_samples_leaf", "max_depth"):
+            value = getattr(self, name)
+            axes.append(list(value) if np.ndim(value) else [value])
+            if not axes[-1]:
+                raise ValueError(f"{name} is an empty sequence. Give at least one value.")
+        return list(itertools.product(*axes))
+
+    def _splits(self, training: Training, groups: Any) -> list[_Split]:
+        used = training.weights > 0
+        if isinstance(self.cv, Integral):
+            rows = np.flatnonzero(used)
+            n_folds = min(check_integer("cv", self.cv, 2), len(rows))
+            if len(rows) == 1:
+                return [(rows, rows)]
+            kind = KFold if groups is None else GroupKFold
+            splitter = kind(n_folds, shuffle=True, random_state=self.random_state)
+            labels = None if groups is None else np.asarray(groups)[rows]
+            return [(rows[a], rows[b]) for a, b in splitter.split(rows, groups=labels)]
+        every_row = np.arange(len(used))
+        splits = [(every_row[a], every_row[b]) for a, b in check_cv(self.cv).split(training.X, training.y, groups)]
+        if not all(used[train].any() for train, _ in splits) or not any(used[test].any() for _, test in splits):
+            raise ValueError("cv must give every split rows of positive weight to train on, and some to test on.")
+        return splits
+
+    def _cross_validate(self, sample: Sample, splits: list[_Split], cells: list[Limits], plan: Plan) -> list[_Cell]:
+        limits = _loosest(cells)
+        tasks = [partial(self._grow, sample, limits, plan)]
+        tasks += [partial(self._run_fold, sample, split, limits, plan) for split in splits]
+        grown, *folds = map_in_order(lambda task: task(), tasks, self.n_jobs)
+
+        outlines = [validation.outline(grown.tree), *(fold.outline for fold in folds)]
+        size = max(round_up(max(int(o.shape.n_nodes) for o in outlines)), _SMALLEST_OUTLINE)
+        whole = jax.tree.map(partial(_resized, size), outlines[0])
+        folds = [_resized_fold(fold, size) for fold in folds]
+        stacked = jax.tree.map(lambda *parts: np.stack(parts), *folds)
+        shared = jax.device_put((whole, limits.cp, grown.tree.status, stacked, np.sum(np.asarray(sample.weights))))
+
+        def tabulate(cell: Limits) -> _Cell:
+            return _Cell(cell, grown, to_numpy(_table(*shared, cell.min_split, cell.max_depth)))
+
+        return list(map_in_order(tabulate, cells, self.n_jobs))
+
+    def _run_fold(self, sample: Sample, split: _Split, limits: Limits, plan: Plan) -> Fold:
+        bins, y, weights = sample
+        training, held_out = (padded(np.bincount(rows, minlength=len(y)) * np.asarray(weights), len(y)) for rows in split)
+        ratio = np.float64(_cp_ratio(y, weights, training))
+        fold = sample._replace(weights=training)
+        grown = self._grow(fold, limits._replace(cp=limits.cp * ratio), plan)
+        # Without gaps or levels, no held-out row can need a surrogate.
+        needs_rules = bins.layout.has_gaps or plan.order_at_nodes
+        tree = self._complete(grown, fold, plan) if needs_rules else grown.tree
+        return to_numpy(_score_fold(tree, bins.X, y, weights, held_out, ratio))
+
+
+def _loosest(cells: list[Limits]) -> Limits:
+    cp, max_depth, min_split, min_leaf = zip(*cells, strict=True)
+    return Limits(min(cp), max(max_depth), min(min_split), min(min_leaf))
+
+
+def _resized(size: int, table: np.ndarray) -> np.ndarray:
+    if table.ndim == 0:
+        return table
+    result = np.zeros((size, *table.shape[1:]), table.dtype)
+    result[: len(table)] = table[:size]
+    return result
+
+
+def _resized_fold(fold: Fold, size: int) -> Fold:
+    outline, change = jax.tree.map(partial(_resized, size), (fold.outline, fold.change))
+    return fold._replace(outline=outline, change=change)
+
+
+def _summary(cell: _Cell, max_depth: int | None) -> dict[str, Any]:
+    """A row of `grid_`: the cell's limits and its subtree of least error."""
+    table = cell.table
+    assert table.xerror is not None
+    best = int(np.argmin(table.xerror))
+    return {
+        "min_samples_split": int(cell.limits.min_split),
+        "min_samples_leaf": max(int(cell.limits.min_leaf), 1),
+        "max_depth": max_depth,
+        **{name: getattr(table, name)[best] for name in ("cp", "nsplit", "xerror", "xstd")},
+    }
