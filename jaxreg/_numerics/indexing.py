@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxreg._numerics.compiling import materialize
 
 _WORD_BITS = 32
 
@@ -16,6 +19,20 @@ def arange(size: int) -> Array:
 def take(values: Array, index: Any) -> Array:
     """`values[index]` for indices known to be in range."""
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def as_words(table: Array) -> Array:
+    """A view of narrow integers as the widest ones, for `take_rows`."""
+    word = jax.dtypes.canonicalize_dtype(jnp.uint64)
+    per_word = word.itemsize // table.dtype.itemsize
+    shape = (len(table), -1, per_word) if per_word > 1 else table.shape
+    return lax.bitcast_convert_type(table.reshape(shape), word)
+
+
+def take_rows(words: Array, rows: Array, dtype: Any) -> Array:
+    """Rows of a table from its `as_words` view. Fewer loads let more cache misses overlap."""
+    taken = materialize(take(words, rows.ravel()))
+    return lax.bitcast_convert_type(taken, dtype).reshape(*rows.shape, -1)
 
 
 def add_at(values: Array, index: Any, updates: Array) -> Array:
@@ -54,6 +71,9 @@ def true_positions(flags: Array) -> tuple[Array, Array]:
 
 
 def ceil_divide(count: Any, size: int) -> Any:
+    """For counts from 0. `lax.div` spares the kernels that `//` needs for negative ones."""
+    if isinstance(count, Array):
+        return lax.div(count + (size - 1), jnp.asarray(size, count.dtype))
     return (count + size - 1) // size
 
 

@@ -14,7 +14,7 @@ class Tiles:
 
 
 # A CPU wants its working set in cache. A GPU wants few, wide launches.
-CPU = Tiles(histogram_cells=1 << 15, table_values=1 << 13, rows=1 << 9, nodes=1 << 7)
+CPU = Tiles(histogram_cells=1 << 15, table_values=1 << 13, rows=1 << 9, nodes=1 << 6)
 GPU = Tiles(histogram_cells=1 << 22, table_values=1 << 23, rows=1 << 20, nodes=1 << 16)
 
 

@@ -84,6 +84,11 @@ def bootstrap_counts(key: Array, weights: Array) -> Array:
     return add_at(jnp.zeros_like(rows), take(rows, draws), (arange(len(rows)) < n_used).astype(jnp.int32))
 
 
+def most_distinct_rows(n_rows: int) -> int:
+    """A bound that a bootstrap sample passes with probability below 1e-13 (McDiarmid)."""
+    return min(n_rows, int((1 - np.exp(-1)) * n_rows + 4 * np.sqrt(n_rows)) + 1)
+
+
 def fit_members(
     keys: Array, fit: Callable[..., Any], X: Any, y: Array, weights: Array
 ) -> tuple[Any, Array, Array]:

@@ -1,5 +1,6 @@
 """Run the core for an estimator: in float64, on a few standard shapes, on every core."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,8 @@ _QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # Estimators give each core its own task, and splitting small kernels only adds hand-overs.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # The tree rewrite turns short vectorised reductions into scalar ones.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
 }
 
 
@@ -56,20 +58,24 @@ def raise_on_failure(status: Any) -> None:
             raise ValueError(Status(int(code)).message)
 
 
-def padded(values: np.ndarray, n_rows: int) -> jax.Array:
-    """`values` on the device as float64, followed by rows of zeros."""
-    shape = (n_rows, *values.shape[1:])
-    size = int(np.prod(shape))
-    memory = np.empty(size + _ALIGNMENT // 8)
-    skip = -memory.ctypes.data % _ALIGNMENT // 8
-    result = memory[skip : skip + size].reshape(shape)
+def aligned_copy(values: np.ndarray, n_rows: int | None = None) -> np.ndarray:
+    """A copy that JAX can read in place, filled up to `n_rows` with zeros."""
+    shape = values.shape if n_rows is None else (n_rows, *values.shape[1:])
+    n_bytes = math.prod(shape) * values.itemsize
+    memory = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+    skip = -memory.ctypes.data % _ALIGNMENT
+    result = memory[skip : skip + n_bytes].view(values.dtype).reshape(shape)
     result[: len(values)] = values
     result[len(values) :] = 0
-    return jax.device_put(result, may_alias=True)
+    return result
+
+
+def padded(values: np.ndarray, n_rows: int) -> jax.Array:
+    return jax.device_put(aligned_copy(values, n_rows), may_alias=True)
 
 
 def training_size(n_rows: int) -> int:
-    return max(round_up(n_rows, 1 if n_rows <= 4096 else 4), 256)
+    return max(round_up(n_rows, 1 if n_rows <= 2048 else 4), 256)
 
 
 def map_query_blocks(function: Callable[[jax.Array, np.ndarray], Any], X: np.ndarray) -> np.ndarray:
@@ -87,7 +93,7 @@ def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
 ) -> Iterator[Result]:
     """`map` on threads, since one compiled loop uses one core. Few results wait at a time."""
-    n_threads = _thread_count(n_jobs)
+    n_threads = thread_count(n_jobs)
     if n_threads == 1:
         yield from map(function, items)
         return
@@ -104,7 +110,7 @@ def map_in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def _thread_count(n_jobs: int | None) -> int:
+def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None:
         return 1
     if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:

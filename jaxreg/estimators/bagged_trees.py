@@ -1,5 +1,6 @@
 """Bagged regression trees and random forests."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -10,11 +11,13 @@ from sklearn.utils import check_random_state
 from jaxreg.ensemble import bagging
 from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._runtime import (
+    aligned_copy,
     compiled,
     in_float64,
     map_in_order,
     map_query_blocks,
     raise_on_failure,
+    thread_count,
     to_numpy,
 )
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
@@ -24,8 +27,9 @@ from jaxreg.tree.fitting import Limits, Missing
 from jaxreg.tree.growth import Plan
 from jaxreg.tree.routing import Router
 
-# Small trees are grown several to a call, which spreads the cost of calling.
-_SMALL_TABLE_ROWS, _SMALL_TREES_PER_CALL = 16384, 5
+# Each call sets up its own working memory, so it grows several trees where that stays brief.
+_MOST_TREES_PER_CALL, _MOST_ROWS_PER_CALL = 5, 600_000
+_SMALL_TABLE_ROWS = 16384
 _FEWEST_QUERIES_FOR_THREADS = 256
 
 
@@ -50,6 +54,22 @@ def _grow_group(sample: Sample, seed: Any, numbers: Any, limits: Limits, *, plan
     routers = trees.router.without_inner_values() if missing == "majority" else trees.router
     gains = jax.vmap(lambda tree: tree.gains)(trees)
     return _Group(routers, trees.n_nodes, gains, trees.status, predictions, unseen)
+
+
+def _grouping(n_rows: int, n_trees: int, n_threads: int) -> tuple[int, int]:
+    """The trees to grow per call, and to store together.
+
+    The second sets the order in which predictions are summed, so it ignores the threads.
+    """
+    if n_rows <= _SMALL_TABLE_ROWS:
+        return _MOST_TREES_PER_CALL, _MOST_TREES_PER_CALL
+    most = min(_MOST_TREES_PER_CALL, _MOST_ROWS_PER_CALL // n_rows, n_trees // (2 * n_threads))
+    return next(size for size in range(max(most, 1), 0, -1) if n_trees % size == 0), 1
+
+
+def _trimmed(routers: Router, trees: slice, n_nodes: int) -> Router:
+    chosen = jax.tree.map(lambda stacked: stacked[trees], routers)
+    return jax.tree.map(aligned_copy, chosen.map_nodes(lambda table: table[:, :n_nodes]))
 
 
 _compiled_grow_group = compiled(_grow_group, "plan", "missing")
@@ -105,22 +125,25 @@ class BaggedTrees(TreeRegressor):
         training = self._check_training(X, y, sample_weight)
         sample = self._sample(training)
         plan = fitting.make_plan(sample.bins, limits, max_features=self.max_features, order_levels="tree")
+        most_nodes = 2 * bagging.most_distinct_rows(len(sample.y))
+        plan = replace(plan, max_nodes=min(plan.max_nodes, most_nodes))
         grow = partial(_compiled_grow_group, limits=fitting.without_idle_steps(limits), plan=plan, missing=self.missing)
-        per_call = _SMALL_TREES_PER_CALL if len(sample.y) <= _SMALL_TABLE_ROWS else 1
+        per_call, per_group = _grouping(len(sample.y), n_trees, thread_count(self.n_jobs))
 
-        def grow_from(first: int) -> _Group:
+        def grow_from(first: int) -> tuple[_Group, list[Router]]:
             group = to_numpy(grow(sample, seed, np.arange(first, first + per_call, dtype=np.int32)))
             if first + per_call > n_trees:
                 group = jax.tree.map(lambda stacked: stacked[: n_trees - first], group)
             raise_on_failure(group.status)
             size = table_size(group.n_nodes, plan.max_nodes, steps_per_doubling=4)
-            return group._replace(routers=group.routers.map_nodes(lambda table: table[:, :size].copy()))
+            starts = range(0, len(group.status), per_group)
+            return group, [_trimmed(group.routers, slice(i, i + per_group), size) for i in starts]
 
         routers, curve, gains = [], [], np.zeros(len(training.columns.items))
         out_of_bag = bagging.no_members(len(sample.y), np.float64)
-        for group in map_in_order(grow_from, range(0, n_trees, per_call), self.n_jobs):
+        for group, trimmed in map_in_order(grow_from, range(0, n_trees, per_call), self.n_jobs):
             out_of_bag, errors = _add_members(out_of_bag, group.predictions, group.unseen, sample.y, sample.weights)
-            routers.append(group.routers)
+            routers += trimmed
             curve.append(errors)
             gains += group.gains.sum(axis=0)
 

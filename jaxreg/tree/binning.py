@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.indexing import arange, put_where, running_count, take
+from jaxreg._numerics.indexing import arange, as_words, put_where, running_count, take
 from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_traced
 from jaxreg._numerics.loops import map_blocks
 from jaxreg._numerics.status import Status, flag
@@ -27,7 +27,8 @@ class Binned(eqx.Module):
     """X with its bins. `tree.fit` and `Tree.predict` take it in place of X."""
 
     X: Array
-    codes: Array
+    codes: Array  # spare columns, which fill the vector lanes, repeat the first
+    words: Array
     lowest: Array  # the smallest value in each cell
     highest: Array
     layout: Layout
@@ -70,8 +71,8 @@ def bin(
     n_bins = np.zeros(n_columns, int)
     n_bins[np.array(levels) == 0] = limit if is_traced(edges) else np.asarray(edges.n_bins)
     layout = make_layout(levels, n_bins, is_traced(X) or bool(np.isnan(np.asarray(X)).any()))
-    codes, lowest, highest, status = _encode(X, used, edges, layout)
-    return Binned(X, codes, lowest, highest, layout, status)
+    codes, words, lowest, highest, status = _encode(X, used, edges, layout)
+    return Binned(X, codes, words, lowest, highest, layout, status)
 
 
 def _positive(weights: Any, n_rows: int) -> Any:
@@ -186,17 +187,21 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> tuple[Array
 
         start = jnp.broadcast_to(first_bin, values.shape)
         codes = lax.fori_loop(jnp.int32(0), jnp.int32(n_halvings), halve, start)
-        return jnp.where(jnp.isnan(values), layout.first_cell, codes).astype(layout.code_dtype)
+        codes = jnp.where(jnp.isnan(values), layout.first_cell, codes)
+        return codes.astype(layout.code_dtype)[:, stored_columns(X.shape[1])]
 
     codes = map_blocks(encode_rows, len(X), max(tiles.for_backend().table_values // X.shape[1], 1))
     invalid = jnp.isinf(X)
     if categorical.any():
-        invalid |= categorical & ~jnp.isnan(X) & ~is_level(X, n_levels)
-    return codes, lowest, highest, flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
+        is_level = (X >= 0) & (X < n_levels) & (X == jnp.floor(X))
+        invalid |= categorical & ~jnp.isnan(X) & ~is_level
+    return codes, as_words(codes), lowest, highest, flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
 
 
-def is_level(values: Array, n_levels: Any) -> Array:
-    return (values >= 0) & (values < n_levels) & (values == jnp.floor(values))
+def stored_columns(n_columns: int) -> np.ndarray:
+    """The column behind each column of a table of codes."""
+    spare = -n_columns % (4 if n_columns <= 4 else 8)
+    return np.pad(np.arange(n_columns, dtype=np.int32), (0, spare))
 
 
 def midpoint(bins: Binned, below: Array, above: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Grow a tree one level at a time."""
+"""Grow a tree in rounds, each of which splits all waiting nodes of one range of sizes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from jaxreg.tree.layout import STRIP, Layout
 from jaxreg.tree.slices import Slices
 from jaxreg.tree.splits import Batch, Problem, Split, Workspace
 
-_PAIRWISE_SIZES = (8, 32)
+_PAIRWISE_SIZES = (4, 12, 32)
 _SORT_COST = 100  # of ordering a level of a long column, in scanned cells
 
 
@@ -33,7 +33,7 @@ class Plan:
 
 
 class Skeleton(NamedTuple):
-    """A grown tree, before its statistics. Nodes are numbered level by level."""
+    """A grown tree, before its statistics. Children have higher numbers than their parents."""
 
     rows: Array
     parent: Array
@@ -57,11 +57,10 @@ class _State(NamedTuple):
     table: Array  # (nodes, 4): start, count, parent, depth
     found: Array  # (nodes, fields of Split)
     child: Array
-    level_start: Array
     n_nodes: Array
-    queues: Array  # (searches + 1, nodes): who waits for each search, then pairs for the last
-    queued: Array
-    overflowed: Array
+    queues: Array  # end to end: one for each search, then one of sibling pairs for the last
+    heads: Array
+    tails: Array
 
 
 def local_sizes(layout: Layout, sorts_levels: bool) -> list[int]:
@@ -105,98 +104,121 @@ def _searches(layout: Layout, n_rows: int, plan: Plan) -> list[_Search]:
     return searches
 
 
-def grow(
-    problem: Problem, rows: Array, n_used: Array, min_split: Array, max_depth: Array, plan: Plan
-) -> Skeleton:
-    """Split nodes until none can be. The root owns the first `n_used` of `rows`."""
-    searches = _searches(problem.bins.layout, max(len(rows), 2), plan)
-    limits = jnp.array([search.most_rows for search in searches[:-1]], jnp.int32)
-    kept = subtraction.nothing_kept(problem) if plan.n_drawn == problem.bins.shape[1] else None
-    large = subtraction.smallest_parent(problem.bins.layout, len(rows))
-    last = len(searches) - 1
-    n_queues = len(searches) + (kept is not None)
-    queue_size = min(len(rows), plan.max_nodes) // 2 + 1
+class _Round(NamedTuple):
+    """The nodes that wait for one search: first `n_paired` siblings, then single nodes."""
 
-    def enqueue(state: _State, node: Array, count: Array, wanted: Array) -> _State:
+    search: Array
+    n_nodes: Array
+    n_paired: Array
+    first_single: Array
+    first_paired: Array
+
+    def nodes(self, queues: Array, index: Array) -> Array:
+        single = self.first_single + index - self.n_paired
+        return take(queues, jnp.where(index < self.n_paired, self.first_paired + index, single))
+
+
+@dataclass(frozen=True)
+class _Grower:
+    problem: Problem
+    searches: list[_Search]
+    min_split: Array
+    max_depth: Array
+    plan: Plan
+
+    def enqueue(self, state: _State, node: Array, count: Array, wanted: Array) -> _State:
         """Queue (parents, 2) siblings for the search that suits each."""
-        wanted &= count >= min_split
-        queue = jnp.sum(count[..., None] > limits, axis=-1, dtype=jnp.int32)
-        if kept is not None:
-            is_pair = jnp.all(wanted & (queue == last), axis=1) & (count.sum(axis=1) >= large)
-            queue += is_pair[:, None]
-        joins = wanted.ravel() & (queue.ravel() == arange(n_queues)[:, None])
-        ends = arange(n_queues) * queue_size + state.queued
-        place = (joins * (ends[:, None] + running_count(joins))).sum(axis=0, dtype=jnp.int32)
+        wanted &= count >= self.min_split
+        queue = sum((count > search.most_rows for search in self.searches[:-1]), 0 * count)
+        if state.workspace.kept is not None:
+            large = subtraction.smallest_parent(self.problem.bins.layout, self.problem.bins.shape[0])
+            both = jnp.all(wanted & (queue == len(self.searches) - 1), axis=1)
+            queue += (both & (count.sum(axis=1) >= large))[:, None]
+        queue = materialize(jnp.where(wanted, queue, -1).ravel())
+        joins = (queue == arange(len(state.tails))[:, None]).astype(jnp.int32)
+        place = sum(joins * (state.tails[:, None] + running_count(joins)))
         return state._replace(
-            queues=put_where(state.queues, place, node.ravel(), wanted.ravel()),
-            queued=state.queued + joins.sum(axis=1, dtype=jnp.int32),
+            queues=put_where(state.queues, place, node.ravel(), queue >= 0),
+            tails=state.tails + joins.sum(axis=1, dtype=jnp.int32),
         )
 
-    def search_level(state: _State) -> _State:
-        def search_batch(
-            number: int, n_paired: Any, index: Array, live: Array, results: tuple[Array, Workspace]
-        ) -> tuple[Array, Workspace]:
-            found, workspace = results
-            paired = index < n_paired
-            place = number * queue_size + jnp.where(paired, index + queue_size, index - n_paired)
-            node = take(state.queues, place)
-            start, count, _, _ = take(state.table, node).T
-            nodes = materialize(Slices(start, jnp.where(live, count, 0)))
-            batch = Batch(state.workspace.divided, nodes, paired & live)
-            split, workspace = searches[number].split_nodes(problem, batch, workspace)
-            return put_where(found, node, jnp.stack(split, axis=1), live), workspace
+    def run_round(self, state: _State) -> _State:
+        """Split the waiting nodes of the largest size. Smaller ones wait, and so fill their batches."""
+        waiting, last = state.tails - state.heads, len(self.searches) - 1
+        queue = jnp.minimum(arange(len(waiting)), last)
+        search = jnp.max(queue * (waiting > 0))
+        n_paired = waiting[-1]
+        current = _Round(search, waiting[search] + n_paired, n_paired, state.heads[search], state.heads[-1])
+        heads = jnp.where(queue == search, state.tails, state.heads)
 
         results = state.found, state.workspace
-        for number, search in enumerate(searches):
-            n_paired = state.queued[-1] if number == last and kept is not None else 0
-            step = partial(search_batch, number, n_paired)
-            results = for_each_tile(state.queued[number] + n_paired, search.batch, step, results)
-        return state._replace(found=results[0], workspace=results[1])
+        for number, each in enumerate(self.searches):
+            step = partial(self.search_batch, each, state, current)
+            results = for_each_tile(current.n_nodes * (search == number), each.batch, step, results)
+        state = state._replace(found=results[0], workspace=results[1], heads=heads)
+        batch = min(self.plan.tiles.nodes, self.plan.max_nodes)
+        return for_each_tile(current.n_nodes, batch, partial(self.add_children, current), state)
 
-    def add_children(index: Array, live: Array, state: _State) -> _State:
-        node = state.level_start + index
+    def search_batch(
+        self,
+        search: _Search,
+        state: _State,
+        current: _Round,
+        index: Array,
+        live: Array,
+        results: tuple[Array, Workspace],
+    ) -> tuple[Array, Workspace]:
+        found, workspace = results
+        node = current.nodes(state.queues, index)
+        start, count, _, _ = take(state.table, node).T
+        nodes = Slices(start, live * count)
+        batch = Batch(state.workspace.divided, nodes, live & (index < current.n_paired))
+        split, workspace = search.split_nodes(self.problem, batch, workspace)
+        return put_where(found, node, jnp.stack(split, axis=1), live), workspace
+
+    def add_children(self, current: _Round, index: Array, live: Array, state: _State) -> _State:
+        node = current.nodes(state.queues, index)
         start, count, _, depth = take(state.table, node).T
         split = Split(*take(state.found, node).T)
         wanted = live & (split.n_left > 0)
         left = state.n_nodes + 2 * running_count(wanted)
-        made = wanted & (left + 2 <= plan.max_nodes)
+        made = wanted & (left + 2 <= self.plan.max_nodes)
         is_right = arange(2)
         children, n_left = left[:, None] + is_right, split.n_left[:, None]
         counts = jnp.where(is_right, count[:, None] - n_left, n_left)
         fields = start[:, None] + is_right * n_left, counts, node[:, None], depth[:, None] + 1
         records = jnp.stack(jnp.broadcast_arrays(*fields), axis=-1)
-        goes_on = made & (depth + 1 < max_depth) & (split.exhausted == 0)
+        goes_on = made & (depth + 1 < self.max_depth) & (split.exhausted == 0)
         state = state._replace(
             table=put_where(state.table, children, records, made[:, None]),
             child=put_where(state.child, node, left, made),
             n_nodes=state.n_nodes + 2 * made.sum(dtype=jnp.int32),
-            overflowed=state.overflowed | jnp.any(wanted & ~made),
         )
-        return enqueue(state, children, counts, goes_on[:, None])
+        return self.enqueue(state, children, counts, goes_on[:, None])
 
-    def grow_level(state: _State) -> _State:
-        state = search_level(state)._replace(queued=jnp.zeros_like(state.queued))
-        level_end = state.n_nodes
-        batch = min(plan.tiles.nodes, plan.max_nodes)
-        state = for_each_tile(level_end - state.level_start, batch, add_children, state)
-        return state._replace(level_start=level_end)
 
+def grow(
+    problem: Problem, rows: Array, n_used: Array, min_split: Array, max_depth: Array, plan: Plan
+) -> Skeleton:
+    """Split nodes until none can be. The root owns the first `n_used` of `rows`."""
+    searches = _searches(problem.bins.layout, max(len(rows), 2), plan)
+    grower = _Grower(problem, searches, min_split, max_depth, plan)
+    kept = subtraction.nothing_kept(problem) if plan.n_drawn == problem.bins.shape[1] else None
+    queue_size, n_queues = min(len(rows), plan.max_nodes), len(searches) + 1
     zeros = partial(jnp.zeros, dtype=jnp.int32)
     state = _State(
         workspace=Workspace(rows, kept),
         table=zeros((plan.max_nodes, 4)).at[0, 1].set(n_used),
         found=zeros((plan.max_nodes, len(Split._fields))),
         child=zeros(plan.max_nodes),
-        level_start=zeros(()),
         n_nodes=jnp.int32(1),
         queues=zeros(n_queues * queue_size),
-        queued=zeros(n_queues),
-        overflowed=jnp.bool(False),
+        heads=arange(n_queues) * queue_size,
+        tails=arange(n_queues) * queue_size,
     )
-    state = enqueue(state, zeros((1, 2)), zeros((1, 2)).at[0, 0].set(n_used), max_depth > 0)
-    state = lax.while_loop(lambda state: state.queued.any(), grow_level, state)
+    state = grower.enqueue(state, zeros((1, 2)), zeros((1, 2)).at[0, 0].set(n_used), max_depth > 0)
+    state = lax.while_loop(lambda state: jnp.any(state.heads < state.tails), grower.run_round, state)
     start, count, parent, depth = state.table.T
     rows, split = state.workspace.divided, Split(*state.found.T)
-    return Skeleton(
-        rows, parent, depth, start, count, state.child, split, state.n_nodes, state.overflowed
-    )
+    overflowed = jnp.any((split.n_left > 0) & (state.child == 0))
+    return Skeleton(rows, parent, depth, start, count, state.child, split, state.n_nodes, overflowed)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, take
+from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, take, take_rows
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk, whole_nodes
@@ -24,6 +24,7 @@ class Cells(NamedTuple):
     layout: Layout
     table: Array
     table_row: Callable[[Chunks], Array]
+    words: Array | None = None  # for a table that may not be in cache
 
 
 class Histograms(NamedTuple):
@@ -62,10 +63,10 @@ def cells_for(bins: Binned, rows: Array, nodes: Slices, size: int | None) -> Cel
     Ranks keep a histogram as small as its node, however many bins the table has.
     """
     if size is None:
-        return Cells(bins.layout, bins.codes, lambda chunks: chunks.rows)
+        return Cells(bins.layout, bins.codes, lambda chunks: chunks.rows, bins.words)
     layout = local_layout(bins.layout, size)
     chunks = whole_nodes(rows, nodes, size)
-    codes = take(bins.codes, chunks.rows)
+    codes = take(bins.codes, chunks.rows)[..., : bins.shape[1]]
     own = codes - bins.layout.first_cell
     reserves_gap = layout.categorical | layout.has_gaps
     rank = _rank_within_nodes(codes, chunks.live, jnp.max(nodes.count)) + reserves_gap
@@ -87,7 +88,7 @@ def decoder(
     local = cells.table.reshape(*chunks.rows.shape, -1)
     index = chunks.slot[:, None, None] * cells.layout.n_cells + local
     own = jnp.zeros(len(local) * cells.layout.n_cells, bins.codes.dtype)
-    own = put_where(own, index, take(bins.codes, chunks.rows), chunks.live[..., None])
+    own = put_where(own, index, take(bins.codes, chunks.rows)[..., : bins.shape[1]], chunks.live[..., None])
     return lambda codes: take(own, (chunks.slot * cells.layout.n_cells + codes.T).T).astype(jnp.int32)
 
 
@@ -116,7 +117,12 @@ def add_rows(
     row, slot, base, values = materialize(
         jax.tree.map(lambda a: jnp.broadcast_to(a, chunks.rows.shape).ravel(), per_row)
     )
-    codes = take(cells.table, row if columns is None else (row[:, None], take(columns, slot)))
+    if columns is not None:
+        codes = take(cells.table, (row[:, None], take(columns, slot)))
+    elif cells.words is None:
+        codes = take(cells.table, row)
+    else:
+        codes = take_rows(cells.words, row, cells.table.dtype)[:, : len(cells.layout.n_levels)]
     index = lax.optimization_barrier(base[:, None] + cells.layout.offset(codes))
     return jax.tree.map(lambda h, v: add_at(h, index, v[:, None]), flat, values)
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._numerics.indexing import ceil_divide, round_up, take
+from jaxreg._numerics.indexing import arange, ceil_divide, round_up, take
 from jaxreg._numerics.inputs import is_traced
 
 STRIP = 32
@@ -66,8 +66,7 @@ class Layout(eqx.Module):
         """
 
         def shifted(sums: Array, reach: Any) -> Array:
-            padded = jnp.concatenate([jnp.zeros_like(sums), sums], axis=-1)
-            earlier = lax.dynamic_slice_in_dim(padded, self.n_strips - reach, self.n_strips, -1)
+            earlier = take(sums, (..., jnp.maximum(arange(self.n_strips) - reach, 0)))
             return jnp.where(self.place >= reach, earlier, 0)
 
         longest = jnp.max(self.place)

@@ -6,10 +6,11 @@ For squared error, the best split of a set of levels is a cut in that order (Fis
 from dataclasses import replace
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import add_at, arange, take
+from jaxreg._numerics.indexing import add_at, arange, as_words, take
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.histograms import cell_codes
 from jaxreg.tree.layout import STRIP, Layout
@@ -60,7 +61,7 @@ def order_once(bins: Binned, weights: Array, y: Array) -> tuple[Array, Array]:
     centred = y - y[jnp.argmax(weights)]
     sums = add_at(
         jnp.zeros(n_strips * STRIP, lax.complex(y, y).dtype),
-        bins.codes[:, layout.categorical],
+        bins.codes[:, np.flatnonzero(layout.categorical)],
         lax.complex(weights, weights * centred)[:, None],
     )
     cells = sums.reshape(n_strips, STRIP).T[None]
@@ -72,4 +73,4 @@ def recoded(bins: Binned, new_code: Array) -> Binned:
     """The table with its categorical columns made ordinal."""
     recode = jnp.concatenate([new_code, arange(bins.layout.n_cells)[len(new_code) :]])
     codes = take(materialize(recode.astype(bins.codes.dtype)), bins.codes.astype(jnp.int32))
-    return replace(bins, codes=codes)
+    return replace(bins, codes=codes, words=as_words(codes))

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import arange, take
+from jaxreg._numerics.indexing import arange, take, take_rows
 from jaxreg.tree import splits
+from jaxreg.tree.binning import stored_columns
 from jaxreg.tree.slices import Slices, divide, whole_nodes
 from jaxreg.tree.splits import Batch, Problem, Split, Sums, Workspace, select
 
@@ -27,11 +28,12 @@ def split_nodes(
     layout, table = problem.bins.layout, problem.bins.codes
     chunks = whole_nodes(rows, nodes, size)
     seeds = splits.node_seeds(problem, nodes)
-    columns = splits.sample_columns(seeds, table.shape[1], n_drawn)
+    columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
     if columns is None:
-        codes = take(table, chunks.rows)
-        columns = jnp.broadcast_to(arange(n_drawn), (len(codes), n_drawn))
+        codes = take_rows(problem.bins.words, chunks.rows, table.dtype)
+        columns = jnp.broadcast_to(stored_columns(n_drawn), (len(codes), table.shape[1]))
     else:
+        columns = columns[:, stored_columns(n_drawn)]
         codes = take(table, (chunks.rows[..., None], columns[:, None]))
     weight, residual = splits.residuals(problem, chunks, splits.origins(problem, rows, nodes))
     count = None if problem.min_leaf is None else chunks.live.astype(jnp.int32)

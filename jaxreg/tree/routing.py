@@ -14,11 +14,12 @@ from jaxreg._numerics import tiles
 from jaxreg._numerics.indexing import arange, put_where, take, true_positions
 from jaxreg._numerics.inputs import as_matrix
 from jaxreg._numerics.loops import for_each_tile, map_blocks
-from jaxreg.tree.binning import Binned, is_level
+from jaxreg.tree.binning import Binned
 
 # Where a rule sends a row, in two bits.
 UNDECIDED, LEFT, RIGHT = 0, 1, 2
 LEVELS_PER_WORD = 16
+_STEPS_PER_CHECK = 4
 
 
 class Surrogates(NamedTuple):
@@ -97,42 +98,49 @@ def level_side(words: Any, level: Any) -> Any:
 
 
 def _descend(router: Router, X: Array, rows: Array) -> Array:
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        _, node = state
-        child, rule = take(router.links, node).T
+    # With scalar gathers and one result, a step compiles to a single kernel.
+    links = router.links.ravel()
+
+    def step(_: Array, node: Array) -> Array:
+        child, rule = take(links, 2 * node), take(links, 2 * node + 1)
         threshold = take(router.threshold, node)
         side, is_gap = _side(router, X, rows, node, 0, rule >> 4, threshold)
-        side = jnp.where(is_gap, rule >> 2 & 3, side)
+        side |= is_gap * (rule >> 2 & 3)
         if router.surrogates is not None:
             stuck = jnp.any((child > 0) & (side == UNDECIDED))
             side = lax.cond(stuck, lambda: _by_surrogates(router, X, rows, node, side), lambda: side)
-        side = jnp.where(side == UNDECIDED, rule & 3, side)
-        moves = (child > 0) & (side != UNDECIDED)
-        moved = node + moves * (child + side - LEFT - node)
-        return jnp.any(moved != node), moved
+        side |= (side == UNDECIDED) * (rule & 3)
+        return node + ((child > 0) & (side != UNDECIDED)) * (child + side - LEFT - node)
 
-    return lax.while_loop(lambda state: state[0], step, (jnp.bool(True), jnp.zeros_like(rows)))[1]
+    def few_steps(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        node = lax.fori_loop(0, _STEPS_PER_CHECK, step, state[1])
+        return jnp.max(take(links, 2 * node) * (node != state[1])) > 0, node
+
+    start = jnp.bool(True), jnp.zeros_like(rows)
+    return lax.while_loop(lambda state: state[0], few_steps, start)[1]
 
 
 def _side(
     router: Router, X: Array, rows: Array, node: Array, rule: Any, feature: Array, threshold: Array
 ) -> tuple[Array, Array]:
     """Where one rule sends each row, and whether the row has a gap in its column."""
+
+    def compared(value: Array) -> Array:
+        return LEFT * (value < threshold).astype(jnp.int32) | RIGHT * (value >= threshold)
+
+    # Integer arithmetic throughout: selecting between floats compiles to unpredictable branches.
     x = take(X, (rows, feature))
-    is_gap = jnp.isnan(x)
-    if any(router.n_levels):
-        n_levels = take(jnp.asarray(np.array(router.n_levels, np.int32)), feature)
-        known = is_level(x, n_levels)
-        is_gap |= (n_levels > 0) & ~known
-        level = jnp.where(known, x, 0).astype(jnp.int32)
-        if router.level_rank is not None:
-            rank = take(router.level_rank, known * (take(router.first_level, feature) + level))
-            x = jnp.where(known, rank, x)
-    side = (LEFT + (x >= threshold).astype(jnp.int32)) * ~jnp.isnan(x)
-    if router.level_sides is not None:
-        words = take(router.level_sides, (node, rule, level // LEVELS_PER_WORD))
-        side = jnp.where(known, level_side(words, level), side)
-    return side * ~is_gap, is_gap
+    if not any(router.n_levels):
+        return compared(x), jnp.isnan(x)
+    n_levels = take(jnp.asarray(np.array(router.n_levels, np.int32)), feature)
+    level = jnp.maximum(jnp.minimum(x.astype(jnp.int32), n_levels - 1), 0)
+    is_number, is_level = n_levels == 0, (n_levels > 0) & (level == x)
+    if router.level_rank is not None:
+        by_level = compared(take(router.level_rank, is_level * take(router.first_level, feature) + level))
+    else:
+        assert router.level_sides is not None
+        by_level = level_side(take(router.level_sides, (node, rule, level // LEVELS_PER_WORD)), level)
+    return is_number * compared(x) | is_level * by_level, jnp.isnan(x) | ~(is_number | is_level)
 
 
 def _by_surrogates(router: Router, X: Array, rows: Array, node: Array, side: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._numerics.indexing import arange, put_where, running_count, take
+from jaxreg._numerics.indexing import arange, ceil_divide, put_where, running_count, take
 from jaxreg._numerics.loops import for_each_tile
 
 State = TypeVar("State")
@@ -49,7 +49,7 @@ def for_each_chunk(
     state: State,
 ) -> State:
     """Fold `step` over all rows of a batch of nodes, in order."""
-    n_chunks = (nodes.count + CHUNK - 1) >> (CHUNK.bit_length() - 1)
+    n_chunks = ceil_divide(nodes.count, CHUNK)
     ends = jnp.cumsum(n_chunks, dtype=jnp.int32)
     starts = ends - n_chunks
     method = "compare_all" if len(ends) <= 64 else "scan_unrolled"

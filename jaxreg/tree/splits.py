@@ -112,10 +112,16 @@ def _ties_with_best(merits: Array, mean_square: Array) -> Array:
 
 def choose_lane(merits: Array, column: Array, mean_square: Array, seeds: Array | None) -> Array:
     """Each node's best lane. Ties go to the first column, or with `seeds` to a random one."""
-    rank = column if seeds is None else _mix(seeds[:, None] + _mix(column)) >> 1
-    rank = jnp.where(_ties_with_best(merits, mean_square), rank.astype(jnp.int32), NO_CODE)
-    is_first = rank == jnp.min(rank, axis=1, keepdims=True)
-    return jnp.min(jnp.where(is_first, arange(merits.shape[1]), NO_CODE), axis=1)
+    n_lanes = merits.shape[1]
+    lane_bits = (n_lanes - 1).bit_length()
+    if seeds is None:
+        rank = jnp.where(_ties_with_best(merits, mean_square), column, NO_CODE)
+        is_candidate, priority = rank == jnp.min(rank, axis=1, keepdims=True), jnp.uint32(0)
+    else:
+        is_candidate = _ties_with_best(merits, mean_square)
+        priority = _mix(seeds[:, None] + _mix(column)) >> (lane_bits + 1) << lane_bits
+    keys = jnp.where(is_candidate, priority.astype(jnp.int32) | arange(n_lanes), NO_CODE)
+    return jnp.minimum(keys.min(axis=1) & ((1 << lane_bits) - 1), n_lanes - 1)
 
 
 class Cut(NamedTuple):

@@ -1,4 +1,4 @@
-"""Visit a tree's nodes level by level, from the leaves up or from the root down."""
+"""Visit a tree's nodes in tiles, from the leaves up or from the root down."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +13,7 @@ Update = Callable[[Array, Array], Array]
 
 
 class Shape(NamedTuple):
-    """A tree's links. Nodes are numbered level by level, and the table may have spare rows."""
+    """A tree's links. Children follow their parents, and the table may have spare rows."""
 
     child: Array  # the left one; the right one follows it; 0 for a leaf
     parent: Array
@@ -48,8 +48,11 @@ def _sweep(shape: Shape, table: Array, update: Update, first: Array, direction: 
         first, table = state
         wanted = first + direction * arange(size)
         nodes = jnp.where(exists(wanted), wanted, 0)
-        live = exists(wanted) & (take(shape.depth, nodes) == take(shape.depth, first))
-        table = put_where(table, nodes, update(table, nodes), live)
-        return first + direction * live.sum(dtype=jnp.int32), table
+        # The tile ends at the first node that depends on another node of the tile.
+        needed = take(shape.parent if direction > 0 else shape.child, nodes)
+        ready = exists(wanted) & ((direction * (needed - first) < 0) | (needed == 0))
+        n_ready = jnp.min(jnp.where(ready, size, arange(size)))
+        table = put_where(table, nodes, update(table, nodes), arange(size) < n_ready)
+        return first + direction * n_ready, table
 
     return lax.while_loop(lambda state: exists(state[0]), step, (first, table))[1]

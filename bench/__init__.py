@@ -1,0 +1,1 @@
+"""Benchmarks of jaxreg beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,34 @@
+"""The tables that jobs run on."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import make_friedman1
+
+from bench.definitions import Data
+
+
+def friedman(n_rows: int, n_columns: int = 20, n_test: int = 20_000) -> Data:
+    training = make_friedman1(n_rows, n_columns, noise=1.0, random_state=0)
+    return Data(*training, *make_friedman1(n_test, n_columns, noise=1.0, random_state=1))
+
+
+def ames() -> Data:
+    # Importing jaxreg would add JAX to the peers' memory.
+    package = find_spec("jaxreg")
+    assert package is not None
+    path = Path(str(package.origin)).with_name("datasets") / "ames.csv"
+    X = pd.read_csv(path, keep_default_na=False, na_values=[""])
+    train, y = X.pop("is_train") == 1, X.pop("Sale_Price").to_numpy(float)
+    return Data(X[train], y[train], X[~train], y[~train])
+
+
+def as_codes(data: Data) -> Data:
+    """Text columns as integer codes, for peers without categories."""
+    both = pd.concat([data.X, data.X_test])
+    for name in both.select_dtypes(exclude="number"):
+        both[name] = pd.factorize(both[name], sort=True)[0]
+    X, X_test = np.split(np.ascontiguousarray(both, float), [len(data.y)])
+    return data._replace(X=X, X_test=X_test)

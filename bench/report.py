@@ -1,0 +1,74 @@
+"""Turn measurements into ratios and a table."""
+
+import platform
+import subprocess
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import cpuinfo
+import joblib
+import psutil
+
+from bench.definitions import Job
+
+_PACKAGES = "jax", "numpy", "scikit-learn", "scikit-learn-intelex", "xgboost", "xgboost-cpu", "lightgbm"
+_HEADER = "Job", "Contender", "Time (s)", "First call (s)", "Test RMSE", "Peak (MiB)", "Added (MiB)", "Ratio"
+
+
+def hardware() -> dict[str, Any]:
+    # Asked in another process, so that this one holds no accelerator memory.
+    ask = "import jax; print(jax.devices()[0].device_kind)"
+    return {
+        "cpu": cpuinfo.get_cpu_info().get("brand_raw"),
+        "cores": joblib.cpu_count(),
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "jax_device": subprocess.check_output([sys.executable, "-c", ask], text=True).strip(),
+        "python": platform.python_version(),
+        **{name: found for name in _PACKAGES if (found := _version(name))},
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+def summarise(name: str, job: Job, ours: dict[str, Any], peers: list[dict[str, Any]]) -> dict[str, Any]:
+    """A ratio is a peer's time over ours, and a job's is that of its fastest peer."""
+    peers = [peer if "missing" in peer else peer | {"ratio": peer["seconds"] / ours["seconds"]} for peer in peers]
+    summary = {"job": name, "about": job.about, "target": job.target, "results": [ours, *peers]}
+    summary["ratio"] = min((peer["ratio"] for peer in peers if "ratio" in peer), default=None)
+    for peer in peers:
+        if job.memory_target and peer["contender"] == job.memory_target[0] and "peak_mib" in peer:
+            summary["memory_share"] = ours["peak_mib"] / peer["peak_mib"]
+            summary["memory_target"] = job.memory_target[1]
+    return summary
+
+
+def as_markdown(machine: dict[str, Any], summaries: list[dict[str, Any]]) -> str:
+    rows = [_HEADER, ("---",) * len(_HEADER)]
+    for summary in summaries:
+        rows += [(summary["job"], *_cells(result)) for result in summary["results"] if "missing" not in result]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+    about = ", ".join(f"{name} {value}" for name, value in machine.items())
+    return "\n".join([about, "", *table, "", *(line for s in summaries for line in _verdicts(s))])
+
+
+def _cells(result: dict[str, Any]) -> list[str]:
+    formats = {"seconds": ".3g", "first_seconds": ".3g", "error": ".5g", "peak_mib": ".0f", "added_mib": ".0f", "ratio": ".2f"}
+    return [result["contender"], *(format(result[k], spec) if k in result else "" for k, spec in formats.items())]
+
+
+def _verdicts(summary: dict[str, Any]) -> list[str]:
+    lines = [f"{r['contender']} was left out: it needs {r['missing']}" for r in summary["results"] if "missing" in r]
+    if summary["target"] and summary["ratio"]:
+        outcome = "met" if summary["ratio"] >= summary["target"] else "MISSED"
+        lines.append(f"{summary['ratio']:.2f}x the fastest peer; target {summary['target']}x {outcome}")
+    if "memory_share" in summary:
+        outcome = "met" if summary["memory_share"] <= summary["memory_target"] else "MISSED"
+        lines.append(f"{summary['memory_share']:.2f} of the peer's peak memory; limit {summary['memory_target']} {outcome}")
+    return [f"- {summary['job']}: {line}" for line in lines]
