@@ -13,7 +13,7 @@ import psutil
 from bench.definitions import Job
 
 _PACKAGES = "jax", "numpy", "scikit-learn", "scikit-learn-intelex", "xgboost", "xgboost-cpu", "lightgbm"
-_HEADER = "Job", "Contender", "Time (s)", "First call (s)", "Test RMSE", "Peak (MiB)", "Added (MiB)", "Ratio"
+_HEADER = "Job", "Contender", "Time (s)", "First call (s)", "Test RMSE", "Peak added (MiB)", "Process peak (MiB)", "Ratio"
 
 
 def hardware() -> dict[str, Any]:
@@ -42,8 +42,8 @@ def summarise(name: str, job: Job, ours: dict[str, Any], peers: list[dict[str, A
     summary = {"job": name, "about": job.about, "target": job.target, "results": [ours, *peers]}
     summary["ratio"] = min((peer["ratio"] for peer in peers if "ratio" in peer), default=None)
     for peer in peers:
-        if job.memory_target and peer["contender"] == job.memory_target[0] and "peak_mib" in peer:
-            summary["memory_share"] = ours["peak_mib"] / peer["peak_mib"]
+        if job.memory_target and peer["contender"] == job.memory_target[0] and "added_mib" in peer:
+            summary["memory_share"] = ours["added_mib"] / peer["added_mib"]
             summary["memory_target"] = job.memory_target[1]
     return summary
 
@@ -59,7 +59,7 @@ def as_markdown(machine: dict[str, Any], summaries: list[dict[str, Any]]) -> str
 
 
 def _cells(result: dict[str, Any]) -> list[str]:
-    formats = {"seconds": ".3g", "first_seconds": ".3g", "error": ".5g", "peak_mib": ".0f", "added_mib": ".0f", "ratio": ".2f"}
+    formats = {"seconds": ".3g", "first_seconds": ".3g", "error": ".5g", "added_mib": ".0f", "process_mib": ".0f", "ratio": ".2f"}
     return [result["contender"], *(format(result[k], spec) if k in result else "" for k, spec in formats.items())]
 
 
@@ -70,5 +70,5 @@ def _verdicts(summary: dict[str, Any]) -> list[str]:
         lines.append(f"{summary['ratio']:.2f}x the fastest peer; target {summary['target']}x {outcome}")
     if "memory_share" in summary:
         outcome = "met" if summary["memory_share"] <= summary["memory_target"] else "MISSED"
-        lines.append(f"{summary['memory_share']:.2f} of the peer's peak memory; limit {summary['memory_target']} {outcome}")
+        lines.append(f"{summary['memory_share']:.2f} of the peer's peak added memory; limit {summary['memory_target']} {outcome}")
     return [f"- {summary['job']}: {line}" for line in lines]

@@ -21,6 +21,13 @@ def take(values: Array, index: Any) -> Array:
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def take_flat(table: Array, row: Array, column: Array) -> Array:
+    """`table[row, column]` through one index, which is faster wherever int32 can hold it."""
+    if table.size >= 1 << 31:
+        return take(table, (row, column))
+    return take(table.ravel(), row * table.shape[1] + column)
+
+
 def as_words(table: Array) -> Array:
     """A view of narrow integers as the widest ones, for `take_rows`."""
     word = jax.dtypes.canonicalize_dtype(jnp.uint64)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take, true_positions
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
@@ -80,7 +81,7 @@ def member_keys(key: Array, numbers: Array) -> Array:
 def bootstrap_counts(key: Array, weights: Array) -> Array:
     """How often each row is drawn, in as many draws as there are rows of positive weight."""
     rows, n_used = true_positions(weights > 0)
-    draws = jax.random.randint(key, rows.shape, 0, n_used, jnp.int32)
+    draws = materialize(jax.random.randint(key, rows.shape, 0, n_used, jnp.int32))
     return add_at(jnp.zeros_like(rows), take(rows, draws), (arange(len(rows)) < n_used).astype(jnp.int32))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
@@ -91,7 +91,7 @@ def map_query_blocks(function: Callable[[jax.Array, np.ndarray], Any], X: np.nda
 
 def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map` on threads, since one compiled loop uses one core. Few results wait at a time."""
     n_threads = thread_count(n_jobs)
     if n_threads == 1:

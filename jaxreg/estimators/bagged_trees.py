@@ -25,7 +25,7 @@ from jaxreg.tree import Tree, fitting
 from jaxreg.tree.binning import Binned, MaxBins
 from jaxreg.tree.fitting import Limits, Missing
 from jaxreg.tree.growth import Plan
-from jaxreg.tree.routing import Router
+from jaxreg.tree.routing import Queries, Router
 
 # Each call sets up its own working memory, so it grows several trees where that stays brief.
 _MOST_TREES_PER_CALL, _MOST_ROWS_PER_CALL = 5, 600_000
@@ -158,11 +158,14 @@ class BaggedTrees(TreeRegressor):
     @in_float64
     def predict(self, X: Any) -> np.ndarray:
         X = self._check_queries(X)
+        has_gaps = bool(np.isnan(X.min()))
         n_jobs = self.n_jobs if len(X) >= _FEWEST_QUERIES_FOR_THREADS else 1
 
         def total(block: jax.Array, is_real: np.ndarray) -> Any:
+            queries = Queries(block, has_gaps)
+
             def of_group(routers: Router) -> np.ndarray:
-                return np.asarray(_sum_of_predictions(routers, block, where=is_real))
+                return np.asarray(_sum_of_predictions(routers, queries, where=is_real))
 
             return sum(map_in_order(of_group, self._routers, n_jobs))
 

@@ -1,7 +1,7 @@
 """A regression tree whose size is chosen by cross-validation."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
@@ -17,7 +17,7 @@ from jaxreg.estimators._base import Training, check_integer
 from jaxreg.estimators._runtime import compiled, in_float64, map_in_order, padded, to_numpy
 from jaxreg.estimators._tree_base import Sample, checked_limits
 from jaxreg.estimators.tree import SingleTree, table_frame
-from jaxreg.tree import CpTable, fitting, validation
+from jaxreg.tree import CpTable, Tree, fitting, validation
 from jaxreg.tree.binning import MaxBins
 from jaxreg.tree.fitting import Grown, Limits, Missing
 from jaxreg.tree.growth import Plan
@@ -87,13 +87,7 @@ class RegressionTreeCV(SingleTree):
         splits = self._splits(training, groups)
         sample = self._sample(training)
         plan = fitting.make_plan(sample.bins, _loosest(grid))
-
-        # The other two limits only truncate a tree, so cells with one leaf size share their trees.
-        found: dict[Limits, _Cell] = {}
-        for leaf in {limits.min_leaf for limits in grid}:
-            sharing = [limits for limits in grid if limits.min_leaf == leaf]
-            found |= {cell.limits: cell for cell in self._cross_validate(sample, splits, sharing, plan)}
-        cells = [found[limits] for limits in grid]
+        cells = self._cross_validate(sample, splits, grid, plan)
         summary = pd.DataFrame([_summary(cell, s[-1]) for cell, s in zip(cells, settings, strict=True)])
         winner = int(np.lexsort((summary["nsplit"], summary["xerror"].round(10)))[0])
 
@@ -137,23 +131,25 @@ class RegressionTreeCV(SingleTree):
             raise ValueError("cv must give every split rows of positive weight to train on, and some to test on.")
         return splits
 
-    def _cross_validate(self, sample: Sample, splits: list[_Split], cells: list[Limits], plan: Plan) -> list[_Cell]:
-        limits = _loosest(cells)
-        tasks = [partial(self._grow, sample, limits, plan)]
-        tasks += [partial(self._run_fold, sample, split, limits, plan) for split in splits]
-        grown, *folds = map_in_order(lambda task: task(), tasks, self.n_jobs)
+    def _cross_validate(self, sample: Sample, splits: list[_Split], grid: list[Limits], plan: Plan) -> list[_Cell]:
+        # The other two limits only truncate a tree, so cells with one leaf size share their trees.
+        by_leaf: dict[int, list[Limits]] = {}
+        for limits in grid:
+            by_leaf.setdefault(limits.min_leaf, []).append(limits)
+        tasks: list[Callable[[], Any]] = []
+        for limits in map(_loosest, by_leaf.values()):
+            tasks.append(partial(self._grow, sample, limits, plan))
+            tasks += [partial(self._run_fold, sample, split, limits, plan) for split in splits]
+        results = map_in_order(lambda task: task(), tasks, self.n_jobs)
 
-        outlines = [validation.outline(grown.tree), *(fold.outline for fold in folds)]
-        size = max(round_up(max(int(o.shape.n_nodes) for o in outlines)), _SMALLEST_OUTLINE)
-        whole = jax.tree.map(partial(_resized, size), outlines[0])
-        folds = [_resized_fold(fold, size) for fold in folds]
-        stacked = jax.tree.map(lambda *parts: np.stack(parts), *folds)
-        shared = jax.device_put((whole, limits.cp, grown.tree.status, stacked, np.sum(np.asarray(sample.weights))))
-
-        def tabulate(cell: Limits) -> _Cell:
-            return _Cell(cell, grown, to_numpy(_table(*shared, cell.min_split, cell.max_depth)))
-
-        return list(map_in_order(tabulate, cells, self.n_jobs))
+        cells = {}
+        total_weight = np.asarray(sample.weights).sum()
+        for sharing in by_leaf.values():
+            grown, *folds = itertools.islice(results, 1 + len(splits))
+            tables = _tabulate(grown.tree, folds, total_weight, sharing)
+            cells |= {limits: _Cell(limits, grown, table) for limits, table in zip(sharing, tables, strict=True)}
+        results.close()
+        return [cells[limits] for limits in grid]
 
     def _run_fold(self, sample: Sample, split: _Split, limits: Limits, plan: Plan) -> Fold:
         bins, y, weights = sample
@@ -170,6 +166,23 @@ class RegressionTreeCV(SingleTree):
 def _loosest(cells: list[Limits]) -> Limits:
     cp, max_depth, min_split, min_leaf = zip(*cells, strict=True)
     return Limits(min(cp), max(max_depth), min(min_split), min(min_leaf))
+
+
+def _tabulate(tree: Tree, folds: list[Fold], total_weight: Any, cells: list[Limits]) -> list[CpTable]:
+    """Each cell's table. Cells whose limits remove the same splits get the same one."""
+    outlines = [validation.outline(tree), *(fold.outline for fold in folds)]
+    size = max(round_up(max(int(o.shape.n_nodes) for o in outlines)), _SMALLEST_OUTLINE)
+    whole = jax.tree.map(partial(_resized, size), outlines[0])
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *(_resized_fold(f, size) for f in folds))
+    counts = np.concatenate([o.count[o.shape.child > 0] for o in outlines])
+    depths = np.concatenate([o.shape.depth[o.shape.child > 0] for o in outlines])
+    keys = [(np.sum(counts < cell.min_split), np.sum(depths >= cell.max_depth)) for cell in cells]
+    tables = {
+        key: _table(whole, tree.cp, tree.status, stacked, total_weight, cell.min_split, cell.max_depth)
+        for key, cell in dict(zip(keys, cells, strict=True)).items()
+    }
+    tables = to_numpy(tables)
+    return [tables[key] for key in keys]
 
 
 def _resized(size: int, table: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Replace each value of X by the code of its bin."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.indexing import arange, as_words, put_where, running_count, take
+from jaxreg._numerics.indexing import arange, as_words, put_where, running_count, take, take_flat
 from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_traced
 from jaxreg._numerics.loops import map_blocks
 from jaxreg._numerics.status import Status, flag
@@ -21,6 +22,7 @@ from jaxreg.tree.layout import STRIP, Layout, make_layout
 MaxBins = int | Literal["auto"] | None
 EXACT_UP_TO_ROWS = 4096
 AUTO_BINS = 256
+_CACHED_CODES = 1 << 19
 
 
 class Binned(eqx.Module):
@@ -28,7 +30,8 @@ class Binned(eqx.Module):
 
     X: Array
     codes: Array  # spare columns, which fill the vector lanes, repeat the first
-    words: Array
+    words: Array  # the same, for reading whole rows
+    by_column: Array | None  # and transposed, if the cache cannot hold them
     lowest: Array  # the smallest value in each cell
     highest: Array
     layout: Layout
@@ -37,6 +40,11 @@ class Binned(eqx.Module):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.X.shape
+
+    def code(self, row: Array, column: Array) -> Array:
+        if self.by_column is None:
+            return take_flat(self.codes, row, column).astype(jnp.int32)
+        return take_flat(self.by_column, column, row).astype(jnp.int32)
 
 
 class _Edges(NamedTuple):
@@ -71,8 +79,7 @@ def bin(
     n_bins = np.zeros(n_columns, int)
     n_bins[np.array(levels) == 0] = limit if is_traced(edges) else np.asarray(edges.n_bins)
     layout = make_layout(levels, n_bins, is_traced(X) or bool(np.isnan(np.asarray(X)).any()))
-    codes, words, lowest, highest, status = _encode(X, used, edges, layout)
-    return Binned(X, codes, words, lowest, highest, layout, status)
+    return replace(_encode(X, used, edges, layout), X=X)
 
 
 def _positive(weights: Any, n_rows: int) -> Any:
@@ -161,7 +168,8 @@ def _even_bins(ordered: Array, limit: int) -> _Edges:
 
 
 @jax.jit
-def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> tuple[Array, ...]:
+def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
+    """All but X itself, which would come back as a copy."""
     categorical = layout.categorical
     n_levels = np.array(layout.n_levels, np.int32)
     n_bins = jnp.asarray(n_levels).at[np.flatnonzero(~categorical)].set(edges.n_bins)
@@ -182,8 +190,8 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> tuple[Array
         values = take(X, rows)
 
         def halve(done: Array, code: Array) -> Array:
-            probe = jnp.minimum(code + (jnp.int32(1) << (n_halvings - 1 - done)), last_bin)
-            return jnp.where(take(lowest, probe) <= values, probe, code)
+            step = jnp.minimum(jnp.int32(1) << (n_halvings - 1 - done), last_bin - code)
+            return code + step * (take(lowest, code + step) <= values)
 
         start = jnp.broadcast_to(first_bin, values.shape)
         codes = lax.fori_loop(jnp.int32(0), jnp.int32(n_halvings), halve, start)
@@ -195,7 +203,9 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> tuple[Array
     if categorical.any():
         is_level = (X >= 0) & (X < n_levels) & (X == jnp.floor(X))
         invalid |= categorical & ~jnp.isnan(X) & ~is_level
-    return codes, as_words(codes), lowest, highest, flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
+    by_column = codes.T if codes.size > _CACHED_CODES else None
+    status = flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
+    return Binned(X[:0], codes, as_words(codes), by_column, lowest, highest, layout, status)
 
 
 def stored_columns(n_columns: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from jaxreg._numerics.inputs import as_target, check_choice, is_traced
 from jaxreg._numerics.loops import discrete
 from jaxreg._numerics.precision import binary_scale, weighted_deviation
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
-from jaxreg.tree import binning, growth, level_order, moments, surrogates
+from jaxreg.tree import binning, growth, level_order, moments, rules
 from jaxreg.tree.binning import Binned, MaxBins
 from jaxreg.tree.growth import Plan, Skeleton
 from jaxreg.tree.model import NO_LIMIT, Nodes, Tree
@@ -246,7 +246,7 @@ def complete(grown: Grown, bins: Binned, weights: Array, *, plan: Plan, missing:
         return grown.tree
     if grown.level_codes is not None:
         bins = level_order.recoded(bins, grown.level_codes)
-    return discrete(surrogates.complete_rules)(
+    return discrete(rules.complete_rules)(
         grown.tree,
         bins,
         grown.rows,

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import add_at, arange, take
+from jaxreg._numerics.indexing import add_at, arange, take, take_flat
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree import histograms, splits, subtraction
 from jaxreg.tree.histograms import Cells, Histograms
-from jaxreg.tree.layout import STRIP, Layout
+from jaxreg.tree.layout import STRIP, Layout, fold_strips
 from jaxreg.tree.level_order import by_code, ordered_codes
 from jaxreg.tree.slices import Chunks, Slices, divide, for_each_chunk
 from jaxreg.tree.splits import Batch, Cut, Problem, Split, Sums, Workspace, select
@@ -75,7 +75,7 @@ def _scan(
     weight, total, squares = filled.moments.T
     node = Sums(weight, total, None if filled.count is None else nodes.count)
     cells = filled.packed, filled.count
-    in_strip = materialize(jax.tree.map(lambda h: sum(h[:, k] for k in range(STRIP)), cells))
+    in_strip = materialize(jax.tree.map(partial(fold_strips, jnp.add), cells))
     before = _unpacked(jax.tree.map(layout.sums_before, in_strip), ...)
     gaps = None
     if layout.has_gaps:
@@ -108,11 +108,9 @@ def _divide_chunks(
 ) -> tuple[Array, ...]:
     divided, n_left, edges = state
     column = take(feature, chunks.slot)[:, None]
-
-    def read(table: Array, row: Array) -> Array:
-        return take(table, (row, column)).astype(jnp.int32)
-
-    codes, keys = read(problem.bins.codes, chunks.rows), read(cells.table, cells.table_row(chunks))
+    codes = keys = problem.bins.code(chunks.rows, column)
+    if cells.table is not problem.bins.codes:
+        keys = take_flat(cells.table, cells.table_row(chunks), column).astype(jnp.int32)
     if level_keys is not None:
         last = level_keys.shape[1] - 1
         ordered = take(level_keys, (chunks.slot[:, None], jnp.minimum(keys, last)))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, take, take_rows
+from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, take, take_flat, take_rows
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk, whole_nodes
@@ -118,7 +118,7 @@ def add_rows(
         jax.tree.map(lambda a: jnp.broadcast_to(a, chunks.rows.shape).ravel(), per_row)
     )
     if columns is not None:
-        codes = take(cells.table, (row[:, None], take(columns, slot)))
+        codes = take_flat(cells.table, row[:, None], take(columns, slot))
     elif cells.words is None:
         codes = take(cells.table, row)
     else:

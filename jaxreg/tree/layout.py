@@ -5,6 +5,8 @@ cells, laid end to end: short categorical columns, long ones, then numeric ones.
 is the number of its cell. A column that can hold gaps keeps its first cell for them.
 """
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import equinox as eqx
@@ -75,6 +77,11 @@ class Layout(eqx.Module):
             lambda state: (2 * state[0], state[1] + shifted(state[1], state[0])),
             (jnp.int32(1), shifted(strip_sums, 1)),
         )[1]
+
+
+def fold_strips(combine: Callable[[Array, Array], Array], cells: Array) -> Array:
+    """Reduce (nodes, STRIP, strips) to (nodes, strips). Unrolled, the strips are vector lanes."""
+    return reduce(combine, (lax.index_in_dim(cells, k, 1, keepdims=False) for k in range(STRIP)))
 
 
 def level_strips(n_levels: tuple[int, ...]) -> np.ndarray:

@@ -73,4 +73,5 @@ def recoded(bins: Binned, new_code: Array) -> Binned:
     """The table with its categorical columns made ordinal."""
     recode = jnp.concatenate([new_code, arange(bins.layout.n_cells)[len(new_code) :]])
     codes = take(materialize(recode.astype(bins.codes.dtype)), bins.codes.astype(jnp.int32))
-    return replace(bins, codes=codes, words=as_words(codes))
+    by_column = None if bins.by_column is None else codes.T
+    return replace(bins, codes=codes, words=as_words(codes), by_column=by_column)

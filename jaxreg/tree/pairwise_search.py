@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import arange, take, take_rows
+from jaxreg._numerics.indexing import arange, take, take_flat, take_rows
 from jaxreg.tree import splits
 from jaxreg.tree.binning import stored_columns
 from jaxreg.tree.slices import Slices, divide, whole_nodes
@@ -34,7 +34,7 @@ def split_nodes(
         columns = jnp.broadcast_to(stored_columns(n_drawn), (len(codes), table.shape[1]))
     else:
         columns = columns[:, stored_columns(n_drawn)]
-        codes = take(table, (chunks.rows[..., None], columns[:, None]))
+        codes = take_flat(table, chunks.rows[..., None], columns[:, None])
     weight, residual = splits.residuals(problem, chunks, splits.origins(problem, rows, nodes))
     count = None if problem.min_leaf is None else chunks.live.astype(jnp.int32)
     codes, each = materialize(

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.indexing import arange, put_where, take, true_positions
+from jaxreg._numerics.compiling import materialize
+from jaxreg._numerics.indexing import arange, put_where, running_count, take, take_flat, true_positions
 from jaxreg._numerics.inputs import as_matrix
-from jaxreg._numerics.loops import for_each_tile, map_blocks
 from jaxreg.tree.binning import Binned
 
 # Where a rule sends a row, in two bits.
@@ -28,6 +28,13 @@ class Surrogates(NamedTuple):
     feature: Array  # -1 where a node has fewer
     threshold: Array
     flipped: Array  # whether values below the threshold go right
+
+
+class Queries(eqx.Module):
+    """Rows to route. Knowing that they have no gaps makes each step shorter."""
+
+    X: Array
+    has_gaps: bool = eqx.field(static=True)
 
 
 def pack_links(child: Array, feature: Array, gap_side: Array, last_resort: Array) -> Array:
@@ -61,22 +68,16 @@ class Router(eqx.Module):
 
     def apply(self, X: Any, where: Array | None = None) -> Array:
         """The node in which each row of X ends. Rows left out by `where` stay at the root."""
-        X = lax.stop_gradient(X.X if isinstance(X, Binned) else as_matrix(X))
-        if X.shape[1] != len(self.n_levels):
-            raise ValueError(
-                f"X has {X.shape[1]} columns, but the tree was fitted on {len(self.n_levels)}."
-            )
-        frozen = lax.stop_gradient(self)
-        size = min(tiles.for_backend().rows, len(X))
-        if where is None:
-            return map_blocks(lambda rows: _descend(frozen, X, rows), len(X), size)
-        wanted, n_wanted = true_positions(where)
-
-        def route(index: Array, live: Array, reached: Array) -> Array:
-            rows = take(wanted, index)
-            return put_where(reached, rows, _descend(frozen, X, rows), live)
-
-        return for_each_tile(n_wanted, size, route, jnp.zeros_like(wanted))
+        if isinstance(X, Binned):
+            X = Queries(X.X, X.layout.has_gaps)
+        queries = X if isinstance(X, Queries) else Queries(as_matrix(X), has_gaps=True)
+        n_rows, n_columns = queries.X.shape
+        if n_columns != len(self.n_levels):
+            raise ValueError(f"X has {n_columns} columns, but the tree was fitted on {len(self.n_levels)}.")
+        if n_rows == 0:
+            return arange(0)
+        wanted = (arange(n_rows), jnp.int32(n_rows)) if where is None else true_positions(where)
+        return _route(*lax.stop_gradient((self, queries)), *wanted)
 
     def predict(self, X: Any, where: Array | None = None) -> Array:
         return take(self.threshold if self.value is None else self.value, self.apply(X, where))
@@ -97,13 +98,35 @@ def level_side(words: Any, level: Any) -> Any:
     return (words >> 2 * (level % LEVELS_PER_WORD)) & 3
 
 
-def _descend(router: Router, X: Array, rows: Array) -> Array:
-    # With scalar gathers and one result, a step compiles to a single kernel.
-    links = router.links.ravel()
+def _route(router: Router, queries: Queries, wanted: Array, n_wanted: Array) -> Array:
+    """Take rows down in tiles. The deepest quarter of a tile rejoins the queue, to hold up no one."""
+    size = min(tiles.for_backend().rows, len(wanted))
+
+    def route_tile(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        queue, head, tail, reached = state
+        live = head + arange(size) < tail
+        rows = take(queue, head + live * arange(size))
+        may_wait = jnp.where(tail - head > size, size // 4, 0)
+        node, going = _descend(router, queries, *materialize((rows, take(reached, rows))), may_wait)
+        queue = put_where(queue, tail + running_count(going), rows, going)
+        head = jnp.minimum(head + size, tail)
+        return queue, head, tail + going.sum(dtype=jnp.int32), put_where(reached, rows, node, live)
+
+    start = jnp.pad(wanted, (0, len(wanted) // 3 + 1)), jnp.int32(0), n_wanted, jnp.zeros_like(wanted)
+    return lax.while_loop(lambda state: state[1] < state[2], route_tile, start)[3]
+
+
+def _descend(router: Router, queries: Queries, rows: Array, node: Array, may_wait: Array) -> tuple[Array, Array]:
+    """Step until at most `may_wait` rows are still going. Returns the nodes, and who those are."""
+    # With scalar gathers from flat tables and one result, a step compiles to a single kernel.
+    links, X = router.links.ravel(), queries.X
+    always_decided = not queries.has_gaps and not any(router.n_levels)
 
     def step(_: Array, node: Array) -> Array:
         child, rule = take(links, 2 * node), take(links, 2 * node + 1)
         threshold = take(router.threshold, node)
+        if always_decided:
+            return jnp.where(child > 0, child + (take_flat(X, rows, rule >> 4) >= threshold), node)
         side, is_gap = _side(router, X, rows, node, 0, rule >> 4, threshold)
         side |= is_gap * (rule >> 2 & 3)
         if router.surrogates is not None:
@@ -113,11 +136,11 @@ def _descend(router: Router, X: Array, rows: Array) -> Array:
         return node + ((child > 0) & (side != UNDECIDED)) * (child + side - LEFT - node)
 
     def few_steps(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        node = lax.fori_loop(0, _STEPS_PER_CHECK, step, state[1])
-        return jnp.max(take(links, 2 * node) * (node != state[1])) > 0, node
+        node = lax.fori_loop(0, _STEPS_PER_CHECK, step, state[0])
+        return node, jnp.minimum(take(links, 2 * node), jnp.minimum(node - state[0], 1))
 
-    start = jnp.bool(True), jnp.zeros_like(rows)
-    return lax.while_loop(lambda state: state[0], few_steps, start)[1]
+    node, going = lax.while_loop(lambda s: s[1].sum() > may_wait, few_steps, (node, jnp.ones_like(node)))
+    return node, going > 0
 
 
 def _side(
@@ -129,7 +152,7 @@ def _side(
         return LEFT * (value < threshold).astype(jnp.int32) | RIGHT * (value >= threshold)
 
     # Integer arithmetic throughout: selecting between floats compiles to unpredictable branches.
-    x = take(X, (rows, feature))
+    x = take_flat(X, rows, feature)
     if not any(router.n_levels):
         return compared(x), jnp.isnan(x)
     n_levels = take(jnp.asarray(np.array(router.n_levels, np.int32)), feature)

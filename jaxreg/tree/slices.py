@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, ceil_divide, put_where, running_count, take
 from jaxreg._numerics.loops import for_each_tile
 
@@ -76,4 +77,4 @@ def divide(
     n_left = left_before[:, None] + running_count(goes_left)
     # Arithmetic, since a select here compiles to a branch that cannot be predicted.
     position = start + n_left + (1 - goes_left) * (count - 1 - chunks.offset)
-    return put_where(divided, position, chunks.rows, chunks.live)
+    return put_where(divided, materialize(position), chunks.rows, chunks.live)

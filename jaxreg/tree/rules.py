@@ -17,7 +17,8 @@ from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, ta
 from jaxreg._numerics.loops import for_each_tile
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.tiles import Tiles
-from jaxreg.tree import histograms
+from jaxreg.tree import agreement, histograms
+from jaxreg.tree.agreement import N_SURROGATES
 from jaxreg.tree.binning import Binned, midpoint
 from jaxreg.tree.growth import batch_size, local_sizes
 from jaxreg.tree.histograms import Cells, cell_codes
@@ -27,19 +28,9 @@ from jaxreg.tree.routing import LEFT, LEVELS_PER_WORD, RIGHT, Surrogates
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk
 from jaxreg.tree.splits import NO_CODE
 
-N_SURROGATES = 5
 _LARGEST_LEVEL_TABLE = 8 << 30  # bytes
 
 _Tables = tuple[Surrogates | None, Array | None]
-
-
-class _Candidates(NamedTuple):
-    """Each column's best imitation of a node's split: (nodes, columns) arrays."""
-
-    agreement: Array  # the weight that it sends the same way; 0 if it is not allowed
-    below: Array
-    above: Array
-    flipped: Array
 
 
 def complete_rules(
@@ -53,9 +44,11 @@ def complete_rules(
     tiles: Tiles,
 ) -> Tree:
     """Fill in `level_sides` and `surrogates`. `rows` are in the order that growth left them."""
-    wanted = tree.router.child > 0
-    if not with_surrogates:
-        wanted &= take(jnp.asarray(bins.layout.categorical), tree.router.feature)
+    # A surrogate needs two rows on each side.
+    wanted = with_surrogates & (tree.nodes.count >= 4)
+    if with_levels:
+        wanted |= take(jnp.asarray(bins.layout.categorical), tree.router.feature)
+    wanted &= tree.router.child > 0
     tables = _empty_tables(tree, with_levels, with_surrogates)
     smallest = 2
     for size in (STRIP, *local_sizes(bins.layout, False), None):
@@ -107,32 +100,19 @@ def _complete_batch(
     left, right = _fill_sides(bins, cells, rows, weights, nodes, feature, n_left, tiles)
     decode = histograms.decoder(bins, cells, rows, nodes, size)
 
-    columns = feature[:, None]
+    layout, columns, level_agreement = cells.layout, feature[:, None], None
     if level_sides is not None:
         right_is_higher = take(tree.mean, child + 1) >= take(tree.mean, child)
-        sides, level_agreement = _best_level_sets(cells.layout, left, right, right_is_higher)
+        sides, level_agreement = agreement.best_level_sets(layout, left, right, right_is_higher)
     if surrogates is not None:
-        left_weight, right_weight = (
-            take(_per_column(cells.layout, side.real, "add"), (arange(len(node)), feature))
-            for side in (left, right)
-        )
-        tolerance = sum_tolerance(left_weight.dtype) * (left_weight + right_weight)
-        found = _best_thresholds(cells.layout, left, right, tolerance)
-        agreement = found.agreement
-        if level_sides is not None:
-            agreement = jnp.where(cells.layout.categorical, level_agreement, agreement)
-        agreement = jnp.where(arange(bins.shape[1]) == columns, 0, agreement)
-        chosen = _best_columns(agreement, jnp.maximum(left_weight, right_weight), tolerance)
-        _, below, above, flipped = (jnp.take_along_axis(a, jnp.maximum(chosen, 0), 1) for a in found)
-        by_level = take(jnp.asarray(cells.layout.categorical), jnp.maximum(chosen, 0))
-        by_threshold = (chosen >= 0) & ~(by_level & (level_sides is not None))
-        threshold = midpoint(bins, decode(below * by_threshold), decode(above * by_threshold))
-        new = Surrogates(chosen, jnp.where(by_threshold, threshold, 0), flipped & by_threshold)
+        found = agreement.best_surrogates(layout, left, right, feature, level_agreement)
+        threshold = jnp.where(found.above > 0, midpoint(bins, decode(found.below), decode(found.above)), 0)
+        new = Surrogates(found.column, threshold, found.flipped)
         surrogates = jax.tree.map(lambda old, new: put_where(old, node, new, live), surrogates, new)
-        columns = jnp.hstack([columns, chosen])
+        columns = jnp.hstack([columns, found.column])
     if level_sides is not None:
         columns = jnp.where(live[:, None], columns, -1)
-        level_sides = _record_levels(level_sides, bins, cells.layout, decode, node, columns, sides)
+        level_sides = _record_levels(level_sides, bins, layout, decode, node, columns, sides)
     return surrogates, level_sides
 
 
@@ -151,7 +131,7 @@ def _fill_sides(
 
     def add_chunks(chunks: Chunks, flat: Array) -> Array:
         column = take(feature, chunks.slot)[:, None]
-        present = chunks.live & ~bins.layout.is_gap(take(bins.codes, (chunks.rows, column)), column)
+        present = chunks.live & ~bins.layout.is_gap(bins.code(chunks.rows, column), column)
         value = lax.complex(present * take(weights, chunks.rows), present.astype(weights.dtype))
         went_right = chunks.offset >= take(n_left, chunks.slot)[:, None]
         return histograms.add_rows(flat, cells, chunks, went_right * len(feature) + chunks.slot[:, None], value)
@@ -160,68 +140,8 @@ def _fill_sides(
     flat = for_each_chunk(rows, nodes, tiles.table_values // bins.shape[1], add_chunks, flat)
     sides = flat.reshape(2, len(feature), STRIP, layout.n_strips)
     if layout.has_gaps:
-        sides = sides.at[:, :, 0].multiply(layout.place > 0)
+        sides = sides.at[:, :, 0].set(sides[:, :, 0] * (layout.place > 0))
     return sides[0], sides[1]
-
-
-def _per_column(layout: Layout, cells: Array, how: str, empty: Any = 0) -> Array:
-    """Reduce (nodes, STRIP, first strips) to (nodes, columns) by "add", "min" or "max"."""
-    per_strip = getattr(jnp, "sum" if how == "add" else how)(cells, axis=1).astype(cells.dtype)
-    result = jnp.full((len(cells), len(layout.n_levels)), empty, cells.dtype)
-    return getattr(result.at[:, layout.column[: cells.shape[-1]]], how)(per_strip)
-
-
-def _best_thresholds(layout: Layout, left: Array, right: Array, tolerance: Array) -> _Candidates:
-    """With D the right less the left weight, a cut agrees on (W + |D - 2 D_below|) / 2."""
-
-    def at_cells(per_column: Array) -> Array:
-        return materialize(per_column[:, layout.column])[:, None]
-
-    def add_cell(upto: Array, cell: Array) -> tuple[Array, Array]:
-        return upto + cell, upto + cell
-
-    own = lax.complex(right.real - left.real, right.imag + left.imag)
-    _, upto = lax.scan(add_cell, layout.sums_before(own.sum(axis=1)), own.swapaxes(0, 1))
-    upto, code = upto.swapaxes(0, 1), cell_codes(layout)
-    total = _per_column(layout, own, "add")
-    lean = at_cells(total.real) - 2 * upto.real
-    allowed = (own.imag > 0) & (upto.imag >= 2) & (at_cells(total.imag) - upto.imag >= 2)
-    score = materialize(jnp.where(allowed, jnp.abs(lean), -jnp.inf))
-    best = _per_column(layout, score, "max", -jnp.inf)
-    is_best = score >= at_cells(best - tolerance[:, None])
-    choice = _per_column(layout, jnp.where(is_best, 2 * code + (lean < 0), NO_CODE), "min", NO_CODE)
-    is_above = (own.imag > 0) & (code > at_cells(choice >> 1))
-    above = _per_column(layout, jnp.where(is_above, code, NO_CODE), "min", NO_CODE)
-    weight = _per_column(layout, left.real + right.real, "add")
-    return _Candidates(jnp.maximum((weight + best) / 2, 0), choice >> 1, above, (choice & 1) == 1)
-
-
-def _best_level_sets(
-    layout: Layout, left: Array, right: Array, right_is_higher: Array
-) -> tuple[Array, Array]:
-    """Send each level where most of its weight went. Returns cells' sides and columns' agreement."""
-    left, right = (side[..., : layout.n_level_strips] for side in (left, right))
-    lean = right.real - left.real
-    # As in rpart, a tied level joins the heavier child, and then the one with the higher mean.
-    overall = _per_column(layout, lean, "add")
-    default = jnp.where(overall == 0, right_is_higher[:, None], overall > 0)
-    goes_right = jnp.where(lean == 0, default[:, None, layout.column[: lean.shape[-1]]], lean > 0)
-    agreeing = _per_column(layout, jnp.where(goes_right, right, left), "add")
-    disagreeing = _per_column(layout, jnp.where(goes_right, left, right).imag, "add")
-    sides = jnp.where(goes_right, RIGHT, LEFT) * (left.imag + right.imag > 0)
-    return sides.astype(jnp.int32), agreeing.real * (agreeing.imag >= 2) * (disagreeing >= 2)
-
-
-def _best_columns(agreement: Array, majority: Array, tolerance: Array) -> Array:
-    """The first five columns by agreement that beat going with the majority, then -1."""
-
-    def pick(agreement: Array, _: None) -> tuple[Array, Array]:
-        best = agreement.max(axis=1)
-        column = jnp.argmax(agreement >= (best - tolerance)[:, None], axis=1).astype(jnp.int32)
-        rest = jnp.where(arange(agreement.shape[1]) == column[:, None], 0, agreement)
-        return rest, jnp.where(best > majority + tolerance, column, -1)
-
-    return lax.scan(pick, agreement, length=N_SURROGATES)[1].T
 
 
 def _record_levels(

@@ -1,0 +1,5 @@
+"""The `jaxreg` command."""
+
+from jaxreg.cli.app import main
+
+__all__ = ["main"]
