@@ -19,7 +19,9 @@ def main() -> None:
     )
     parser.add_argument("jobs", nargs="*", metavar="job", help="default: all")
     parser.add_argument("--peers", nargs="*", metavar="NAME", help="run only these peers")
-    parser.add_argument("--out", type=Path, default=Path("bench/results"), help="folder for the results")
+    parser.add_argument(
+        "--out", type=Path, default=Path("bench/results"), help="folder for the results"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.jobs if name not in JOBS]:
         parser.error(f"unknown job {unknown[0]!r}; choose from {', '.join(JOBS)}")
@@ -30,9 +32,15 @@ def main() -> None:
         job = JOBS[name]
         print(f"{name}: {job.about}", file=sys.stderr)
         peers = [peer for peer in job.peers if arguments.peers is None or peer in arguments.peers]
-        summaries.append(report.summarise(name, job, measure(name, OURS), [measure(name, peer) for peer in peers]))
+        summaries.append(
+            report.summarise(
+                name, job, measure(name, OURS), [measure(name, peer) for peer in peers]
+            )
+        )
         # Written after every job, so that an interrupted run keeps what it has.
-        (arguments.out / "results.json").write_text(json.dumps({"hardware": machine, "jobs": summaries}, indent=2))
+        (arguments.out / "results.json").write_text(
+            json.dumps({"hardware": machine, "jobs": summaries}, indent=2)
+        )
         (arguments.out / "results.md").write_text(report.as_markdown(machine, summaries) + "\n")
     print(report.as_markdown(machine, summaries))
 

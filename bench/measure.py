@@ -41,12 +41,16 @@ def _measure_here(name: str, contender: str) -> dict[str, Any]:
         gc.collect()
         start = time.perf_counter()
         result = work.run()
-        return result.seconds if isinstance(result, SelfTimed) else time.perf_counter() - start, result
+        return result.seconds if isinstance(
+            result, SelfTimed
+        ) else time.perf_counter() - start, result
 
     resident = _reset_peak_memory()
     first, result = timed()
     peak = _peak_memory()
-    memory = {} if isinstance(result, SelfTimed) else {"process_mib": peak, "added_mib": peak - resident}
+    memory = (
+        {} if isinstance(result, SelfTimed) else {"process_mib": peak, "added_mib": peak - resident}
+    )
     error = work.error(result)
     del result
     if contender == OURS:  # As with the time, compilation is counted apart.

@@ -29,7 +29,10 @@ def in_r(package: str, fit: str, predict: str) -> Contender:
         if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
             raise MissingPeerError(f"R with its package {package}")
         script = _SCRIPT.format(package=package, n_train=len(data.y), fit=fit, predict=predict)
-        parts = pd.DataFrame(data.X).assign(y=data.y), pd.DataFrame(data.X_test).assign(y=data.y_test)
+        parts = (
+            pd.DataFrame(data.X).assign(y=data.y),
+            pd.DataFrame(data.X_test).assign(y=data.y_test),
+        )
 
         def run() -> SelfTimed:
             with tempfile.TemporaryDirectory() as folder:

@@ -12,8 +12,25 @@ import psutil
 
 from bench.definitions import Job
 
-_PACKAGES = "jax", "numpy", "scikit-learn", "scikit-learn-intelex", "xgboost", "xgboost-cpu", "lightgbm"
-_HEADER = "Job", "Contender", "Time (s)", "First call (s)", "Test RMSE", "Peak added (MiB)", "Process peak (MiB)", "Ratio"
+_PACKAGES = (
+    "jax",
+    "numpy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "xgboost",
+    "xgboost-cpu",
+    "lightgbm",
+)
+_HEADER = (
+    "Job",
+    "Contender",
+    "Time (s)",
+    "First call (s)",
+    "Test RMSE",
+    "Peak added (MiB)",
+    "Process peak (MiB)",
+    "Ratio",
+)
 
 
 def hardware() -> dict[str, Any]:
@@ -36,9 +53,14 @@ def _version(package: str) -> str | None:
         return None
 
 
-def summarise(name: str, job: Job, ours: dict[str, Any], peers: list[dict[str, Any]]) -> dict[str, Any]:
+def summarise(
+    name: str, job: Job, ours: dict[str, Any], peers: list[dict[str, Any]]
+) -> dict[str, Any]:
     """A ratio is a peer's time over ours, and a job's is that of its fastest peer."""
-    peers = [peer if "missing" in peer else peer | {"ratio": peer["seconds"] / ours["seconds"]} for peer in peers]
+    peers = [
+        peer if "missing" in peer else peer | {"ratio": peer["seconds"] / ours["seconds"]}
+        for peer in peers
+    ]
     summary = {"job": name, "about": job.about, "target": job.target, "results": [ours, *peers]}
     summary["ratio"] = min((peer["ratio"] for peer in peers if "ratio" in peer), default=None)
     for peer in peers:
@@ -51,7 +73,11 @@ def summarise(name: str, job: Job, ours: dict[str, Any], peers: list[dict[str, A
 def as_markdown(machine: dict[str, Any], summaries: list[dict[str, Any]]) -> str:
     rows = [_HEADER, ("---",) * len(_HEADER)]
     for summary in summaries:
-        rows += [(summary["job"], *_cells(result)) for result in summary["results"] if "missing" not in result]
+        rows += [
+            (summary["job"], *_cells(result))
+            for result in summary["results"]
+            if "missing" not in result
+        ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
     about = ", ".join(f"{name} {value}" for name, value in machine.items())
@@ -59,16 +85,34 @@ def as_markdown(machine: dict[str, Any], summaries: list[dict[str, Any]]) -> str
 
 
 def _cells(result: dict[str, Any]) -> list[str]:
-    formats = {"seconds": ".3g", "first_seconds": ".3g", "error": ".5g", "added_mib": ".0f", "process_mib": ".0f", "ratio": ".2f"}
-    return [result["contender"], *(format(result[k], spec) if k in result else "" for k, spec in formats.items())]
+    formats = {
+        "seconds": ".3g",
+        "first_seconds": ".3g",
+        "error": ".5g",
+        "added_mib": ".0f",
+        "process_mib": ".0f",
+        "ratio": ".2f",
+    }
+    return [
+        result["contender"],
+        *(format(result[k], spec) if k in result else "" for k, spec in formats.items()),
+    ]
 
 
 def _verdicts(summary: dict[str, Any]) -> list[str]:
-    lines = [f"{r['contender']} was left out: it needs {r['missing']}" for r in summary["results"] if "missing" in r]
+    lines = [
+        f"{r['contender']} was left out: it needs {r['missing']}"
+        for r in summary["results"]
+        if "missing" in r
+    ]
     if summary["target"] and summary["ratio"]:
         outcome = "met" if summary["ratio"] >= summary["target"] else "MISSED"
-        lines.append(f"{summary['ratio']:.2f}x the fastest peer; target {summary['target']}x {outcome}")
+        lines.append(
+            f"{summary['ratio']:.2f}x the fastest peer; target {summary['target']}x {outcome}"
+        )
     if "memory_share" in summary:
         outcome = "met" if summary["memory_share"] <= summary["memory_target"] else "MISSED"
-        lines.append(f"{summary['memory_share']:.2f} of the peer's peak added memory; limit {summary['memory_target']} {outcome}")
+        lines.append(
+            f"{summary['memory_share']:.2f} of the peer's peak added memory; limit {summary['memory_target']} {outcome}"
+        )
     return [f"- {summary['job']}: {line}" for line in lines]

@@ -16,24 +16,52 @@ def model(path: str, **settings: Any) -> Callable[[], Any]:
     return lambda: getattr(import_module(module), name)(**settings)
 
 
-def forests(n_trees: int, max_depth: int | None = None, max_features: float = 1.0) -> dict[str, Any]:
+def forests(
+    n_trees: int, max_depth: int | None = None, max_features: float = 1.0
+) -> dict[str, Any]:
     """The same forest in each library. Boosters sample 63.2% of the rows, a bootstrap's share."""
     common = {"n_estimators": n_trees, "max_depth": max_depth, "random_state": 0, "n_jobs": -1}
     forest = common | {"max_features": max_features}
     sampling = {"subsample": 0.632, "colsample_bynode": max_features, "reg_lambda": 0}
     one_round = {"n_estimators": 1, "num_parallel_tree": n_trees, "learning_rate": 1}
-    single_rows = {"subsample_freq": 1, "min_child_samples": 1, "num_leaves": 2 ** (max_depth or 17)}
+    single_rows = {
+        "subsample_freq": 1,
+        "min_child_samples": 1,
+        "num_leaves": 2 ** (max_depth or 17),
+    }
     return {
         "jaxreg": model("jaxreg.estimators.BaggedTrees", **forest),
         "scikit-learn": model("sklearn.ensemble.RandomForestRegressor", **forest),
         "intelex": model("sklearnex.ensemble.RandomForestRegressor", **forest),
-        "xgboost": model("xgboost.XGBRegressor", **common | sampling | one_round | {"max_depth": max_depth or 30}),
-        "lightgbm": model("lightgbm.LGBMRegressor", boosting_type="rf", verbose=-1, **common, **sampling, **single_rows),
+        "xgboost": model(
+            "xgboost.XGBRegressor", **common | sampling | one_round | {"max_depth": max_depth or 30}
+        ),
+        "lightgbm": model(
+            "lightgbm.LGBMRegressor",
+            boosting_type="rf",
+            verbose=-1,
+            **common,
+            **sampling,
+            **single_rows,
+        ),
     }
 
 
-def forest_job(about: str, data: Any, models: dict[str, Any], peers: list[str], timing: Any = fitting, **goals: Any) -> Job:
-    return Job(about, data, timing(models["jaxreg"]), {name: timing(models[name]) for name in peers}, **goals)
+def forest_job(
+    about: str,
+    data: Any,
+    models: dict[str, Any],
+    peers: list[str],
+    timing: Any = fitting,
+    **goals: Any,
+) -> Job:
+    return Job(
+        about,
+        data,
+        timing(models["jaxreg"]),
+        {name: timing(models[name]) for name in peers},
+        **goals,
+    )
 
 
 RPART_GRID = """
@@ -60,7 +88,11 @@ JOBS = {
         memory_target=("scikit-learn", 0.5),
     ),
     "bag-depth8": forest_job(
-        "The same at depth 8", FRIEDMAN, forests(100, 8), ["xgboost", "intelex", "lightgbm"], target=1.2
+        "The same at depth 8",
+        FRIEDMAN,
+        forests(100, 8),
+        ["xgboost", "intelex", "lightgbm"],
+        target=1.2,
     ),
     "bag-predict": forest_job(
         "Prediction of 100,000 rows by 20 full-depth trees",
@@ -109,7 +141,10 @@ JOBS = {
         ["intelex", "scikit-learn"],
     ),
     "bag-small": forest_job(
-        "100 bagged trees, 500 x 10", partial(friedman, 500, 10), forests(100), ["intelex", "scikit-learn"]
+        "100 bagged trees, 500 x 10",
+        partial(friedman, 500, 10),
+        forests(100),
+        ["intelex", "scikit-learn"],
     ),
     **{
         f"tree-{name}": Job(

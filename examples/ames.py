@@ -34,7 +34,7 @@ print(tuned.cp_table_.round(4))
 print("\n3. A grid of size limits, all on the same folds")
 grid = RegressionTreeCV(min_samples_split=range(5, 21), max_depth=range(8, 16))
 grid.fit(X_train, y_train)
-print(grid.grid_.nsmallest(5, "xerror").round(5))
+print(grid.grid_.nsmallest(5, "xerror").round(5).to_string())
 print(f"Chosen: {grid.best_params_}, with {grid.get_n_leaves()} leaves")
 
 print("\n4. Bagging, and its out-of-bag error as trees are added")

@@ -28,7 +28,11 @@ def as_float(values: Any, name: str) -> Array:
 
 
 def _host_array(values: Any) -> Any:
-    return jnp.asarray(values) if isinstance(values, list) and is_traced(values) else np.asarray(values)
+    return (
+        jnp.asarray(values)
+        if isinstance(values, list) and is_traced(values)
+        else np.asarray(values)
+    )
 
 
 def _refuse_collapse(values: np.ndarray, name: str) -> None:
@@ -86,4 +90,6 @@ def as_target(y: Any, weights: Any, n_rows: int) -> tuple[Array, Array]:
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name}={value!r} is unknown. Choose from {', '.join(map(repr, choices))}.")
+        raise ValueError(
+            f"{name}={value!r} is unknown. Choose from {', '.join(map(repr, choices))}."
+        )

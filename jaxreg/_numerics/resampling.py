@@ -12,7 +12,9 @@ from jaxreg._numerics.inputs import is_traced
 def fold_numbers(folds: Any, n_rows: int, n_folds: int | None) -> tuple[Array, int]:
     """Fold numbers from 0, and how many there are. Concrete folds may have any labels."""
     if np.shape(folds) != (n_rows,):
-        raise ValueError(f"folds has shape {np.shape(folds)}. Give a fold number to each of {n_rows} rows.")
+        raise ValueError(
+            f"folds has shape {np.shape(folds)}. Give a fold number to each of {n_rows} rows."
+        )
     if not is_traced(folds):
         labels, folds = np.unique(np.asarray(folds), return_inverse=True)
         n_folds = len(labels)

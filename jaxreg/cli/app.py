@@ -26,13 +26,23 @@ def compare(
     file: Annotated[Path | None, typer.Argument(help="A CSV, TSV or Parquet table.")] = None,
     target: Annotated[str | None, typer.Option(help="The column to predict.")] = None,
     example: Annotated[Example | None, typer.Option(help="Use a built-in table.")] = None,
-    drop: Annotated[list[str] | None, typer.Option(help="A column to leave out. Can be repeated.")] = None,
-    category: Annotated[list[str] | None, typer.Option(help="A column to read as labels. Can be repeated.")] = None,
-    decimal_comma: Annotated[bool, typer.Option("--decimal-comma", help="Numbers are written as 1,5.")] = False,
+    drop: Annotated[
+        list[str] | None, typer.Option(help="A column to leave out. Can be repeated.")
+    ] = None,
+    category: Annotated[
+        list[str] | None, typer.Option(help="A column to read as labels. Can be repeated.")
+    ] = None,
+    decimal_comma: Annotated[
+        bool, typer.Option("--decimal-comma", help="Numbers are written as 1,5.")
+    ] = False,
     encoding: Annotated[str, typer.Option(help="utf-8, utf-16 or latin-1.")] = "utf-8",
     folds: Annotated[int, typer.Option(min=2, help="The number of folds.")] = 10,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Sets the folds and the bootstrap.")] = 0,
-    plots: Annotated[Path | None, typer.Option(metavar="DIR", help="Write pictures to this folder.")] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**31 - 1, help="Sets the folds and the bootstrap.")
+    ] = 0,
+    plots: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write pictures to this folder.")
+    ] = None,
 ) -> None:
     """Cross-validate each model on the same folds, and rank them by RMSE."""
     from jaxreg.cli import comparison, tables
@@ -60,7 +70,9 @@ def compare(
 
 def main() -> None:
     if jax.config.jax_compilation_cache_dir is None:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxreg") / "jax"))
+        jax.config.update(
+            "jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxreg") / "jax")
+        )
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     try:
         app(prog_name="jaxreg")

@@ -38,11 +38,16 @@ def models(seed: int) -> dict[str, Any]:
 
 def cross_validate(X: pd.DataFrame, y: np.ndarray, n_folds: int, seed: int) -> list[Score]:
     if n_folds > len(y):
-        raise ValueError(f"{n_folds} folds need as many rows, but there are {len(y)}. Lower --folds.")
+        raise ValueError(
+            f"{n_folds} folds need as many rows, but there are {len(y)}. Lower --folds."
+        )
     folds = list(KFold(n_folds, shuffle=True, random_state=seed).split(y))
     X = X.astype({name: "category" for name in X if X[name].dtype.kind == "O"})
     candidates, scores = models(seed), []
-    with Progress(console=Console(stderr=True), transient=True) as progress, warnings.catch_warnings():
+    with (
+        Progress(console=Console(stderr=True), transient=True) as progress,
+        warnings.catch_warnings(),
+    ):
         # Rare labels are bound to fall outside some fold's training rows.
         warnings.simplefilter("ignore", UnseenLevelWarning)
         task = progress.add_task("", total=len(candidates) * n_folds)
@@ -74,7 +79,11 @@ def as_table(scores: list[Score], target: str) -> Table:
     decimals = 3 - int(np.floor(np.log10(smallest)))
     spec = f",.{max(decimals, 0)}f" if decimals <= 8 else ".3e"
     for rank, score in enumerate(scores, 1):
-        numbers = format(score.rmse, spec), format(score.standard_error, spec), f"{score.seconds:.1f}"
+        numbers = (
+            format(score.rmse, spec),
+            format(score.standard_error, spec),
+            f"{score.seconds:.1f}",
+        )
         table.add_row(str(rank), score.model, *numbers)
     return table
 

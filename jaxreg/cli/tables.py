@@ -42,13 +42,19 @@ def prepare(
     for name in (target, *drop, *categories):
         if name not in table:
             nearest = difflib.get_close_matches(name, table.columns, n=5, cutoff=0)
-            raise ValueError(f"There is no column {name!r}. The closest names are {', '.join(map(repr, nearest))}.")
+            raise ValueError(
+                f"There is no column {name!r}. The closest names are {', '.join(map(repr, nearest))}."
+            )
     labelled = table[table[target].notna()]
     if len(labelled) < 2:
-        raise ValueError(f"The target {target!r} has {len(labelled)} values. Comparing models needs at least 2.")
+        raise ValueError(
+            f"The target {target!r} has {len(labelled)} values. Comparing models needs at least 2."
+        )
     _refuse_numbers_as_text(labelled[target])
     if labelled[target].dtype.kind not in "biuf":
-        raise ValueError(f"The target {target!r} holds values such as {labelled[target].iloc[0]!r}. Choose a numeric column.")
+        raise ValueError(
+            f"The target {target!r} holds values such as {labelled[target].iloc[0]!r}. Choose a numeric column."
+        )
 
     X = labelled.drop(columns=[target, *drop, _SPLIT_MARKER], errors="ignore")
     X = X.astype({name: "category" for name in categories if name in X})
@@ -61,18 +67,24 @@ def prepare(
         raise ValueError(f"No column is left to predict {target!r} from.")
 
     n_labels = sum(dtype.kind == "O" for dtype in X.dtypes)
-    notes = [f"Read {len(X):,} rows and {X.shape[1]:,} predictors: {X.shape[1] - n_labels:,} numeric, {n_labels:,} categorical."]
+    notes = [
+        f"Read {len(X):,} rows and {X.shape[1]:,} predictors: {X.shape[1] - n_labels:,} numeric, {n_labels:,} categorical."
+    ]
     if len(labelled) < len(table):
         notes.append(f"Left out {len(table) - len(labelled):,} rows without a target.")
     if _SPLIT_MARKER in table and target != _SPLIT_MARKER:
         notes.append(f"Left out {_SPLIT_MARKER}, which marks a split.")
     if identifiers:
-        notes.append(f"Left out as identifiers: {', '.join(identifiers)}. Keep one with --category.")
+        notes.append(
+            f"Left out as identifiers: {', '.join(identifiers)}. Keep one with --category."
+        )
     return X, labelled[target].to_numpy(float), notes
 
 
 def _is_identifier(column: pd.Series) -> bool:
-    return column.count() >= _FEWEST_ROWS_FOR_IDENTIFIERS and column.nunique() > 0.9 * column.count()
+    return (
+        column.count() >= _FEWEST_ROWS_FOR_IDENTIFIERS and column.nunique() > 0.9 * column.count()
+    )
 
 
 def _refuse_numbers_as_text(column: pd.Series) -> None:

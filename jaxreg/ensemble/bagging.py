@@ -68,7 +68,9 @@ def bag(
         raise ValueError(f"n_models={n_models!r} is invalid. Give a positive integer.")
     X = as_model_input(X)
     y, weights = as_target(y, weights, X.shape[0])
-    models, predictions, unseen = fit_members(member_keys(key, arange(n_models)), fit, X, y, weights)
+    models, predictions, unseen = fit_members(
+        member_keys(key, arange(n_models)), fit, X, y, weights
+    )
     out_of_bag, curve = add_members(no_members(len(y), y.dtype), predictions, unseen, y, weights)
     return Bagged(models, out_of_bag.prediction, curve, first_failure(models.status))
 
@@ -82,7 +84,9 @@ def bootstrap_counts(key: Array, weights: Array) -> Array:
     """How often each row is drawn, in as many draws as there are rows of positive weight."""
     rows, n_used = true_positions(weights > 0)
     draws = materialize(jax.random.randint(key, rows.shape, 0, n_used, jnp.int32))
-    return add_at(jnp.zeros_like(rows), take(rows, draws), (arange(len(rows)) < n_used).astype(jnp.int32))
+    return add_at(
+        jnp.zeros_like(rows), take(rows, draws), (arange(len(rows)) < n_used).astype(jnp.int32)
+    )
 
 
 def most_distinct_rows(n_rows: int) -> int:

@@ -22,7 +22,9 @@ class Training(NamedTuple):
 class Regressor(RegressorMixin, BaseEstimator):
     def _check_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         columns, matrix = _columns.learn(X)
         y = _row_values(y, "y", len(matrix), "Drop those rows.")
         weights = _checked_weights(sample_weight, len(matrix))
@@ -66,12 +68,16 @@ def _row_values(values: Any, name: str, n_rows: int, remedy: str) -> np.ndarray:
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name} must hold one number per row: {error}") from None
     if values.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows. Pass one value per row.")
+        raise ValueError(
+            f"{name} has shape {values.shape}, but X has {n_rows} rows. Pass one value per row."
+        )
     values = column_or_1d(values, warn=True)
     bad = np.flatnonzero(~np.isfinite(values))
     if len(bad):
         what = "NaN" if np.isnan(values[bad[0]]) else "infinity"
-        raise ValueError(f"{name} contains {what} at row {bad[0]}; {len(bad)} of its values are not finite. {remedy}")
+        raise ValueError(
+            f"{name} contains {what} at row {bad[0]}; {len(bad)} of its values are not finite. {remedy}"
+        )
     return values
 
 
@@ -82,7 +88,9 @@ def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         sample_weight = np.full(n_rows, sample_weight)
     weights = _row_values(sample_weight, "sample_weight", n_rows, "Give those rows weight 0.")
     if (weights < 0).any():
-        raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}. Give weights of 0 or more.")
+        raise ValueError(
+            f"sample_weight is negative at row {np.argmax(weights < 0)}. Give weights of 0 or more."
+        )
     if not weights.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
     return weights

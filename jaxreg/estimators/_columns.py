@@ -45,18 +45,26 @@ class Columns:
             self._check_width(matrix.shape[1], owner)
             return self._finite(matrix)
         if frame is None:
-            raise ValueError(f"{owner} was fitted on a data frame with text or dates. Pass a data frame.")
+            raise ValueError(
+                f"{owner} was fitted on a data frame with text or dates. Pass a data frame."
+            )
         if not self.named:
             self._check_width(len(frame), owner)
         names = self.names if self.named else list(frame)
         if absent := [name for name in names if name not in frame]:
-            raise ValueError(f"X lacks columns that {owner} was fitted on: {listed(absent)}. Add them.")
-        values = [_recode(frame[name], column) for name, column in zip(names, self.items, strict=True)]
+            raise ValueError(
+                f"X lacks columns that {owner} was fitted on: {listed(absent)}. Add them."
+            )
+        values = [
+            _recode(frame[name], column) for name, column in zip(names, self.items, strict=True)
+        ]
         return self._finite(np.array(values).T)
 
     def _check_width(self, width: int, owner: str) -> None:
         if width != len(self.items):
-            raise ValueError(f"X has {width} features, but {owner} is expecting {len(self.items)} features as input.")
+            raise ValueError(
+                f"X has {width} features, but {owner} is expecting {len(self.items)} features as input."
+            )
 
     def _finite(self, matrix: np.ndarray) -> np.ndarray:
         if np.isinf(matrix).any():
@@ -89,7 +97,9 @@ def without_unused_levels(
         if column.levels:
             kept = np.unique(matrix[used & ~np.isnan(matrix[:, j]), j])
             items[j] = replace(column, levels=tuple(column.levels[int(code)] for code in kept))
-            matrix[:, j] = np.where(np.isin(matrix[:, j], kept), np.searchsorted(kept, matrix[:, j]), np.nan)
+            matrix[:, j] = np.where(
+                np.isin(matrix[:, j], kept), np.searchsorted(kept, matrix[:, j]), np.nan
+            )
     return replace(columns, items=tuple(items)), matrix
 
 
@@ -103,7 +113,9 @@ def _as_matrix(X: Any) -> np.ndarray:
         return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
     except ValueError as error:
         if "could not convert string" in str(error):
-            raise ValueError(f"X holds text ({error}). Pass a data frame to use categories.") from None
+            raise ValueError(
+                f"X holds text ({error}). Pass a data frame to use categories."
+            ) from None
         raise
 
 
@@ -113,7 +125,9 @@ def _as_frame(X: Any) -> dict[Any, pd.Series] | None:
     if not isinstance(frame, nw.DataFrame):
         return None
     if 0 in frame.shape:
-        raise ValueError(f"X is empty: its shape is {frame.shape}. Pass at least one row and column.")
+        raise ValueError(
+            f"X is empty: its shape is {frame.shape}. Pass at least one row and column."
+        )
     if frame.implementation.is_pandas():
         return dict(X.items())
     return {series.name: _to_pandas(series) for series in frame.iter_columns()}
@@ -143,7 +157,9 @@ def _read(series: pd.Series) -> tuple[Column, np.ndarray]:
     try:
         codes, levels = pd.factorize(series.array, sort=True)
     except TypeError as error:
-        raise ValueError(f"Column {name!r} holds neither numbers nor labels ({error}). Drop it.") from None
+        raise ValueError(
+            f"Column {name!r} holds neither numbers nor labels ({error}). Drop it."
+        ) from None
     return Column(name, "category", tuple(levels.tolist())), np.where(codes < 0, np.nan, codes)
 
 

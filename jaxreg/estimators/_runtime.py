@@ -22,6 +22,7 @@ _ALIGNMENT = 64  # bytes; JAX reads host memory so aligned without copying it
 _QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
+    "xla_llvm_disable_expensive_passes": True,
     # Estimators give each core its own task, and splitting small kernels only adds hand-overs.
     # The tree rewrite turns short vectorised reductions into scalar ones.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
@@ -114,7 +115,9 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None:
         return 1
     if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
-        raise ValueError(f"n_jobs={n_jobs!r} is invalid. Give a number of threads, or -1 for all cores.")
+        raise ValueError(
+            f"n_jobs={n_jobs!r} is invalid. Give a number of threads, or -1 for all cores."
+        )
     return int(n_jobs) if n_jobs > 0 else max(_core_count() + 1 + int(n_jobs), 1)
 
 

@@ -41,10 +41,14 @@ class TreeRegressor(Regressor):
         X, y, weights = (padded(values, size) for values in training[1:])
         # Spare levels cost nothing, and let similar tables share a compiled program.
         n_levels = [
-            ceil_divide(len(column.levels) + 1, STRIP) * STRIP - 1 if column.kind == "category" else 0
+            ceil_divide(len(column.levels) + 1, STRIP) * STRIP - 1
+            if column.kind == "category"
+            else 0
             for column in training.columns.items
         ]
-        return Sample(binning.bin(X, weights=weights, n_levels=n_levels, max_bins=self.max_bins), y, weights)
+        return Sample(
+            binning.bin(X, weights=weights, n_levels=n_levels, max_bins=self.max_bins), y, weights
+        )
 
 
 def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Limits:
@@ -55,7 +59,9 @@ def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Li
         check_integer("min_samples_split", min_split, 1),
         None if min_leaf is None else check_integer("min_samples_leaf", min_leaf, 1),
     )
-    return Limits(np.float64(min(cp, 1e100)), *(np.int32(min(size, NO_LIMIT // 4)) for size in sizes))
+    return Limits(
+        np.float64(min(cp, 1e100)), *(np.int32(min(size, NO_LIMIT // 4)) for size in sizes)
+    )
 
 
 def table_size(n_nodes: Any, capacity: int, steps_per_doubling: int = 1) -> int:

@@ -15,7 +15,9 @@ _SECONDS_PER_DAY = 86400
 def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
     """Nodes in reading order. `column`, `threshold`, `levels` and `rule` say how each is reached."""
     router, nodes = tree.router, tree.nodes
-    child, feature, gap_side = (np.asarray(a) for a in (router.child, router.feature, router.gap_side))
+    child, feature, gap_side = (
+        np.asarray(a) for a in (router.child, router.feature, router.gap_side)
+    )
 
     def branch(node: int) -> dict[str, Any]:
         parent = int(nodes.parent[node])
@@ -26,13 +28,28 @@ def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
             assert router.level_sides is not None
             level = np.arange(len(column.levels))
             sides = level_side(router.level_sides[parent, 0, level // LEVELS_PER_WORD], level)
-            threshold, levels = np.nan, tuple(column.levels[i] for i in np.flatnonzero(sides == side))
+            threshold, levels = (
+                np.nan,
+                tuple(column.levels[i] for i in np.flatnonzero(sides == side)),
+            )
         takes_gaps = bool(gap_side[parent] == side)
         rule = _rule(column, side, threshold, levels, takes_gaps)
-        return {"rule": rule, "column": column.name, "threshold": threshold, "levels": levels, "takes_gaps": takes_gaps}
+        return {
+            "rule": rule,
+            "column": column.name,
+            "threshold": threshold,
+            "levels": levels,
+            "takes_gaps": takes_gaps,
+        }
 
     size = int(tree.n_nodes)
-    root = {"rule": "root", "column": None, "threshold": np.nan, "levels": None, "takes_gaps": False}
+    root = {
+        "rule": "root",
+        "column": None,
+        "threshold": np.nan,
+        "levels": None,
+        "takes_gaps": False,
+    }
     table = pd.DataFrame([root, *map(branch, range(1, size))]).assign(
         parent=np.append(-1, nodes.parent[1:size]),
         depth=nodes.depth[:size],
@@ -46,14 +63,18 @@ def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
 
 
 def as_text(table: pd.DataFrame) -> str:
-    rows = zip(*(table[name] for name in ("depth", "rule", "count", "mean", "is_leaf")), strict=True)
+    rows = zip(
+        *(table[name] for name in ("depth", "rule", "count", "mean", "is_leaf")), strict=True
+    )
     return "\n".join(
         f"{'  ' * depth}{rule}: n={count}, mean={_number(mean)}{' *' * is_leaf}"
         for depth, rule, count, mean, is_leaf in rows
     )
 
 
-def _rule(column: Column, side: int, threshold: float, levels: tuple[Any, ...] | None, takes_gaps: bool) -> str:
+def _rule(
+    column: Column, side: int, threshold: float, levels: tuple[Any, ...] | None, takes_gaps: bool
+) -> str:
     if levels == () or (threshold == -np.inf and side == LEFT):
         return f"{column.name} is missing"
     if threshold == -np.inf:

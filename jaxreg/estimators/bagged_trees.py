@@ -44,7 +44,9 @@ class _Group(NamedTuple):
     unseen: Any
 
 
-def _grow_group(sample: Sample, seed: Any, numbers: Any, limits: Limits, *, plan: Plan, missing: Missing) -> _Group:
+def _grow_group(
+    sample: Sample, seed: Any, numbers: Any, limits: Limits, *, plan: Plan, missing: Missing
+) -> _Group:
     def fit(bins: Binned, y: jax.Array, *, weights: jax.Array, key: jax.Array) -> Tree:
         grown = fitting.grow(bins, y, weights, key, limits, plan=plan, missing=missing)
         return fitting.complete(grown, bins, weights, plan=plan, missing=missing)
@@ -120,14 +122,23 @@ class BaggedTrees(TreeRegressor):
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         n_trees = check_integer("n_estimators", self.n_estimators, 1)
-        limits = checked_limits(self.cp, self.max_depth, self.min_samples_split, self.min_samples_leaf)
+        limits = checked_limits(
+            self.cp, self.max_depth, self.min_samples_split, self.min_samples_leaf
+        )
         seed = np.int64(check_random_state(self.random_state).randint(2**31 - 1))
         training = self._check_training(X, y, sample_weight)
         sample = self._sample(training)
-        plan = fitting.make_plan(sample.bins, limits, max_features=self.max_features, order_levels="tree")
+        plan = fitting.make_plan(
+            sample.bins, limits, max_features=self.max_features, order_levels="tree"
+        )
         most_nodes = 2 * bagging.most_distinct_rows(len(sample.y))
         plan = replace(plan, max_nodes=min(plan.max_nodes, most_nodes))
-        grow = partial(_compiled_grow_group, limits=fitting.without_idle_steps(limits), plan=plan, missing=self.missing)
+        grow = partial(
+            _compiled_grow_group,
+            limits=fitting.without_idle_steps(limits),
+            plan=plan,
+            missing=self.missing,
+        )
         per_call, per_group = _grouping(len(sample.y), n_trees, thread_count(self.n_jobs))
 
         def grow_from(first: int) -> tuple[_Group, list[Router]]:
@@ -142,7 +153,9 @@ class BaggedTrees(TreeRegressor):
         routers, curve, gains = [], [], np.zeros(len(training.columns.items))
         out_of_bag = bagging.no_members(len(sample.y), np.float64)
         for group, trimmed in map_in_order(grow_from, range(0, n_trees, per_call), self.n_jobs):
-            out_of_bag, errors = _add_members(out_of_bag, group.predictions, group.unseen, sample.y, sample.weights)
+            out_of_bag, errors = _add_members(
+                out_of_bag, group.predictions, group.unseen, sample.y, sample.weights
+            )
             routers += trimmed
             curve.append(errors)
             gains += group.gains.sum(axis=0)

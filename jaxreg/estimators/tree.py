@@ -10,7 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.estimators import _tree_text
 from jaxreg.estimators._base import check_non_negative
-from jaxreg.estimators._runtime import compiled, in_float64, map_query_blocks, raise_on_failure, to_numpy
+from jaxreg.estimators._runtime import (
+    compiled,
+    in_float64,
+    map_query_blocks,
+    raise_on_failure,
+    to_numpy,
+)
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
 from jaxreg.tree import CpTable, Tree, cp_table, fitting
 from jaxreg.tree.binning import MaxBins
@@ -92,7 +98,9 @@ class SingleTree(TreeRegressor):
         return grown._replace(tree=tree.map_nodes(lambda table: table[:size].copy()))
 
     def _complete(self, grown: Grown, sample: Sample, plan: Plan) -> Tree:
-        return to_numpy(_complete(grown, sample.bins, sample.weights, plan=plan, missing=self.missing))
+        return to_numpy(
+            _complete(grown, sample.bins, sample.weights, plan=plan, missing=self.missing)
+        )
 
 
 class RegressionTree(SingleTree):
@@ -126,7 +134,9 @@ class RegressionTree(SingleTree):
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        limits = checked_limits(self.cp, self.max_depth, self.min_samples_split, self.min_samples_leaf)
+        limits = checked_limits(
+            self.cp, self.max_depth, self.min_samples_split, self.min_samples_leaf
+        )
         training = self._check_training(X, y, sample_weight)
         sample = self._sample(training)
         plan = fitting.make_plan(sample.bins, limits)
@@ -148,5 +158,7 @@ class RegressionTree(SingleTree):
 
 
 def table_frame(table: CpTable) -> pd.DataFrame:
-    columns = {name: getattr(table, name) for name in ("cp", "nsplit", "rel_error", "xerror", "xstd")}
+    columns = {
+        name: getattr(table, name) for name in ("cp", "nsplit", "rel_error", "xerror", "xstd")
+    }
     return pd.DataFrame({k: v[: table.n_rows] for k, v in columns.items() if v is not None})

@@ -88,11 +88,15 @@ class RegressionTreeCV(SingleTree):
         sample = self._sample(training)
         plan = fitting.make_plan(sample.bins, _loosest(grid))
         cells = self._cross_validate(sample, splits, grid, plan)
-        summary = pd.DataFrame([_summary(cell, s[-1]) for cell, s in zip(cells, settings, strict=True)])
+        summary = pd.DataFrame(
+            [_summary(cell, s[-1]) for cell, s in zip(cells, settings, strict=True)]
+        )
         winner = int(np.lexsort((summary["nsplit"], summary["xerror"].round(10)))[0])
 
         limits, grown, table = cells[winner]
-        tree = grown.tree.prune(limits.cp, min_samples_split=limits.min_split, max_depth=limits.max_depth)
+        tree = grown.tree.prune(
+            limits.cp, min_samples_split=limits.min_split, max_depth=limits.max_depth
+        )
         self._unpruned = self._complete(grown._replace(tree=tree), sample, plan)
         self.tree_ = to_numpy(self._unpruned.prune(table.best_cp(self.select)))
         self.cp_table_, self.grid_ = table_frame(table), summary
@@ -126,12 +130,21 @@ class RegressionTreeCV(SingleTree):
             labels = None if groups is None else np.asarray(groups)[rows]
             return [(rows[a], rows[b]) for a, b in splitter.split(rows, groups=labels)]
         every_row = np.arange(len(used))
-        splits = [(every_row[a], every_row[b]) for a, b in check_cv(self.cv).split(training.X, training.y, groups)]
-        if not all(used[train].any() for train, _ in splits) or not any(used[test].any() for _, test in splits):
-            raise ValueError("cv must give every split rows of positive weight to train on, and some to test on.")
+        splits = [
+            (every_row[a], every_row[b])
+            for a, b in check_cv(self.cv).split(training.X, training.y, groups)
+        ]
+        if not all(used[train].any() for train, _ in splits) or not any(
+            used[test].any() for _, test in splits
+        ):
+            raise ValueError(
+                "cv must give every split rows of positive weight to train on, and some to test on."
+            )
         return splits
 
-    def _cross_validate(self, sample: Sample, splits: list[_Split], grid: list[Limits], plan: Plan) -> list[_Cell]:
+    def _cross_validate(
+        self, sample: Sample, splits: list[_Split], grid: list[Limits], plan: Plan
+    ) -> list[_Cell]:
         # The other two limits only truncate a tree, so cells with one leaf size share their trees.
         by_leaf: dict[int, list[Limits]] = {}
         for limits in grid:
@@ -147,13 +160,19 @@ class RegressionTreeCV(SingleTree):
         for sharing in by_leaf.values():
             grown, *folds = itertools.islice(results, 1 + len(splits))
             tables = _tabulate(grown.tree, folds, total_weight, sharing)
-            cells |= {limits: _Cell(limits, grown, table) for limits, table in zip(sharing, tables, strict=True)}
+            cells |= {
+                limits: _Cell(limits, grown, table)
+                for limits, table in zip(sharing, tables, strict=True)
+            }
         results.close()
         return [cells[limits] for limits in grid]
 
     def _run_fold(self, sample: Sample, split: _Split, limits: Limits, plan: Plan) -> Fold:
         bins, y, weights = sample
-        training, held_out = (padded(np.bincount(rows, minlength=len(y)) * np.asarray(weights), len(y)) for rows in split)
+        training, held_out = (
+            padded(np.bincount(rows, minlength=len(y)) * np.asarray(weights), len(y))
+            for rows in split
+        )
         ratio = np.float64(_cp_ratio(y, weights, training))
         fold = sample._replace(weights=training)
         grown = self._grow(fold, limits._replace(cp=limits.cp * ratio), plan)
@@ -168,7 +187,9 @@ def _loosest(cells: list[Limits]) -> Limits:
     return Limits(min(cp), max(max_depth), min(min_split), min(min_leaf))
 
 
-def _tabulate(tree: Tree, folds: list[Fold], total_weight: Any, cells: list[Limits]) -> list[CpTable]:
+def _tabulate(
+    tree: Tree, folds: list[Fold], total_weight: Any, cells: list[Limits]
+) -> list[CpTable]:
     """Each cell's table. Cells whose limits remove the same splits get the same one."""
     outlines = [validation.outline(tree), *(fold.outline for fold in folds)]
     size = max(round_up(max(int(o.shape.n_nodes) for o in outlines)), _SMALLEST_OUTLINE)
@@ -178,7 +199,9 @@ def _tabulate(tree: Tree, folds: list[Fold], total_weight: Any, cells: list[Limi
     depths = np.concatenate([o.shape.depth[o.shape.child > 0] for o in outlines])
     keys = [(np.sum(counts < cell.min_split), np.sum(depths >= cell.max_depth)) for cell in cells]
     tables = {
-        key: _table(whole, tree.cp, tree.status, stacked, total_weight, cell.min_split, cell.max_depth)
+        key: _table(
+            whole, tree.cp, tree.status, stacked, total_weight, cell.min_split, cell.max_depth
+        )
         for key, cell in dict(zip(keys, cells, strict=True)).items()
     }
     tables = to_numpy(tables)

@@ -15,12 +15,23 @@ def cp_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """A `RegressionTreeCV`'s error against tree size, with the one-standard-error line."""
     table = fitted(model, "cp_table_", "Pass a RegressionTreeCV.")
     if "xerror" not in table:
-        raise TypeError("This tree was not cross-validated, so it has no xerror. Pass a RegressionTreeCV.")
+        raise TypeError(
+            "This tree was not cross-validated, so it has no xerror. Pass a RegressionTreeCV."
+        )
     leaves, error, spread = (table[name].to_numpy() for name in ("nsplit", "xerror", "xstd"))
     leaves = leaves + 1
     ax = axes(ax)
     if len(table) <= _MOST_ERROR_BARS:
-        ax.errorbar(leaves, error, spread, fmt="o-", color=BLUE, ms=4, capsize=2, label="cross-validated ± 1 SE")
+        ax.errorbar(
+            leaves,
+            error,
+            spread,
+            fmt="o-",
+            color=BLUE,
+            ms=4,
+            capsize=2,
+            label="cross-validated ± 1 SE",
+        )
     else:
         ax.set_xscale("log")
         ax.plot(leaves, error, color=BLUE, label="cross-validated ± 1 SE")
@@ -28,7 +39,13 @@ def cp_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.plot(leaves, table["rel_error"], color=GREY, lw=1, label="training")
     best = error.argmin()
     ax.axhline(error[best] + spread[best], color=ORANGE, ls="--", lw=1, label="minimum + 1 SE")
-    ax.axvline(model.get_n_leaves(), color=ORANGE, ls=":", lw=1, label=f"chosen: {model.get_n_leaves()} leaves")
+    ax.axvline(
+        model.get_n_leaves(),
+        color=ORANGE,
+        ls=":",
+        lw=1,
+        label=f"chosen: {model.get_n_leaves()} leaves",
+    )
 
     spaced = (np.linspace if len(table) <= _MOST_ERROR_BARS else np.geomspace)(1, leaves[-1], 8)
     marked = np.unique(np.abs(leaves[:, None] - spaced).argmin(axis=0))
@@ -49,7 +66,11 @@ def oob_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     ax.plot(np.arange(1, len(curve) + 1), curve, color=BLUE, marker="o", ms=4, markevery=[-1])
     ax.annotate(
-        f"{curve[-1]:,.5g}", (len(curve), curve[-1]), (0, 8), textcoords="offset points", ha="center"
+        f"{curve[-1]:,.5g}",
+        (len(curve), curve[-1]),
+        (0, 8),
+        textcoords="offset points",
+        ha="center",
     )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Trees", ylabel="Out-of-bag RMSE")
@@ -66,5 +87,9 @@ def importance(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
     bars = ax.barh(np.arange(len(order)), 100 * shares[order] / (shares.max() or 1), color=BLUE)
     ax.bar_label(bars, fmt="%.1f", padding=3, fontsize=8, color=GREY)
     ax.set_yticks(np.arange(len(order)), [shortened(names[j], 40) for j in order], parse_math=False)
-    ax.set(xlim=(0, 100), ylim=(len(order) - 0.4, -0.6), xlabel="Importance (fall in SSE; the largest is 100)")
+    ax.set(
+        xlim=(0, 100),
+        ylim=(len(order) - 0.4, -0.6),
+        xlabel="Importance (fall in SSE; the largest is 100)",
+    )
     return ax

@@ -40,7 +40,10 @@ def tree(model: Any, *, max_leaves: int = 16, ax: Axes | None = None) -> Axes:
     for (node, row), ends in zip(shown.iterrows(), is_end, strict=True):
         depth, parent = row["depth"], row["parent"]
         if parent >= 0:
-            xs, ys = [x[parent], x[parent], x[node], x[node]], [depth - 1, depth - 0.5, depth - 0.5, depth]
+            xs, ys = (
+                [x[parent], x[parent], x[node], x[node]],
+                [depth - 1, depth - 0.5, depth - 0.5, depth],
+            )
             ax.plot(xs, ys, color=GREY, lw=0.8)
         darkness = 0.05 + 0.8 * shade(row["mean"])
         ax.text(
@@ -59,6 +62,20 @@ def tree(model: Any, *, max_leaves: int = 16, ax: Axes | None = None) -> Axes:
                 "edgecolor": GREY,
                 "linestyle": "--" if ends and not row["is_leaf"] else "-",
             },
+        )
+    if len(shown) < len(nodes):
+        note = (
+            f"The strongest {width - 1} of {len(nodes) // 2:,} splits. Dashed boxes split further."
+        )
+        ax.text(
+            0,
+            1,
+            note,
+            transform=ax.transAxes,
+            va="top",
+            color=GREY,
+            fontsize=font_size + 2,
+            in_layout=False,
         )
     return ax
 
@@ -85,7 +102,11 @@ def _label(node: pd.Series) -> str:
     else:
         name = str(node["column"])
         rule = shortened(name, _LINE) + node["rule"][len(name) :]
-        lines = [rule] if len(rule) <= _LINE else [shortened(name, _LINE), *textwrap.wrap(node["rule"][len(name) + 1 :], _LINE)]
+        lines = (
+            [rule]
+            if len(rule) <= _LINE
+            else [shortened(name, _LINE), *textwrap.wrap(node["rule"][len(name) + 1 :], _LINE)]
+        )
     return "\n".join([*lines, f"n = {node['count']:,}", f"mean {node['mean']:,.6g}"])
 
 

@@ -19,7 +19,9 @@ def kfold(key: Array, n_rows: int, *, n_folds: int = 10, groups: Any = None) -> 
     unit, n_units = "rows", n_rows
     if groups is not None:
         if np.shape(groups) != (n_rows,):
-            raise ValueError(f"groups has shape {np.shape(groups)}. Give one label to each of {n_rows} rows.")
+            raise ValueError(
+                f"groups has shape {np.shape(groups)}. Give one label to each of {n_rows} rows."
+            )
         if not is_traced(groups):
             labels, groups = np.unique(np.asarray(groups), return_inverse=True)
             unit, n_units = "groups", len(labels)

@@ -29,7 +29,9 @@ class Imitations(NamedTuple):
     flipped: Array
 
 
-def best_level_sets(layout: Layout, left: Array, right: Array, right_is_higher: Array) -> tuple[Array, Array]:
+def best_level_sets(
+    layout: Layout, left: Array, right: Array, right_is_higher: Array
+) -> tuple[Array, Array]:
     """Send each level where most of its weight went. Returns cells' sides and columns' agreement."""
     left, right = (side[..., : layout.n_level_strips] for side in (left, right))
     lean = right.real - left.real
@@ -85,7 +87,11 @@ def best_surrogates(
 
     first_present = fold_strips(jnp.minimum, jnp.where(cells.imag > 0, cell_codes(layout), NO_CODE))
     later = jnp.concatenate(
-        [jnp.where(within.imag > 0, codes, NO_CODE), jnp.where(is_own, first_present[:, None], NO_CODE)], axis=-1
+        [
+            jnp.where(within.imag > 0, codes, NO_CODE),
+            jnp.where(is_own, first_present[:, None], NO_CODE),
+        ],
+        axis=-1,
     )
     above = jnp.where(later > below[..., None], later, NO_CODE).min(axis=-1)
     has_cut = (chosen >= 0) & (above < NO_CODE)

@@ -103,7 +103,9 @@ def _bin_limit(max_bins: MaxBins, n_used: int, n_rows: int) -> int:
     if max_bins is None:
         return n_rows
     if not isinstance(max_bins, Integral) or max_bins < 2:
-        raise ValueError(f"max_bins={max_bins!r} is invalid. Give 'auto', None or an integer from 2.")
+        raise ValueError(
+            f"max_bins={max_bins!r} is invalid. Give 'auto', None or an integer from 2."
+        )
     return min(int(max_bins), n_rows)
 
 
@@ -201,7 +203,7 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
     codes = map_blocks(encode_rows, len(X), max(tiles.for_backend().table_values // X.shape[1], 1))
     invalid = jnp.isinf(X)
     if categorical.any():
-        is_level = (X >= 0) & (X < n_levels) & (X == jnp.floor(X))
+        is_level = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
         invalid |= categorical & ~jnp.isnan(X) & ~is_level
     by_column = codes.T if codes.size > _CACHED_CODES else None
     status = flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)

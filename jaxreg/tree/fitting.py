@@ -111,7 +111,9 @@ fit_unpruned = partial(
 fit_unpruned.__doc__ = "`tree.fit` with the defaults that suit `ensemble.bag`."
 
 
-def as_binned(X: Any, weights: Any, n_levels: Sequence[int | None] | None, max_bins: MaxBins) -> Binned:
+def as_binned(
+    X: Any, weights: Any, n_levels: Sequence[int | None] | None, max_bins: MaxBins
+) -> Binned:
     if not isinstance(X, Binned):
         return binning.bin(X, weights=weights, n_levels=n_levels, max_bins=max_bins)
     if n_levels is not None or max_bins != "auto":
@@ -134,7 +136,11 @@ def without_idle_steps(limits: Limits) -> Limits:
 
 
 def make_plan(
-    bins: Binned, limits: Limits, max_nodes: int | None = None, max_features: float | str = 1.0, order_levels: str = "node"
+    bins: Binned,
+    limits: Limits,
+    max_nodes: int | None = None,
+    max_features: float | str = 1.0,
+    order_levels: str = "node",
 ) -> Plan:
     n_rows, n_columns = bins.shape
     if max_nodes is None:
@@ -147,7 +153,9 @@ def make_plan(
     elif not isinstance(max_nodes, Integral) or max_nodes < 1:
         raise ValueError(f"max_nodes={max_nodes!r} is invalid. Give a positive integer.")
     order_at_nodes = order_levels == "node" and bool(bins.layout.categorical.any())
-    return Plan(int(max_nodes), _n_drawn(max_features, n_columns), order_at_nodes, tiles.for_backend())
+    return Plan(
+        int(max_nodes), _n_drawn(max_features, n_columns), order_at_nodes, tiles.for_backend()
+    )
 
 
 def _n_drawn(max_features: Any, n_columns: int) -> int:
@@ -192,14 +200,18 @@ def grow(
     cp = jnp.asarray(0 if limits.cp is None else limits.cp, y.dtype)
     min_sse = cp if limits.cp is None else cp * weights.sum() * weighted_deviation(y, weights) ** 2
     seed = None if key is None else jax.random.bits(key, dtype=jnp.uint32)
-    min_leaf = None if limits.min_leaf is None else jnp.maximum(limits.min_leaf, 1).astype(jnp.int32)
+    min_leaf = (
+        None if limits.min_leaf is None else jnp.maximum(limits.min_leaf, 1).astype(jnp.int32)
+    )
     min_split = jnp.maximum(limits.min_split, 2 if min_leaf is None else 2 * min_leaf)
     problem = Problem(bins, lax.complex(weights, y), min_leaf, min_sse, seed)
     skeleton = growth.grow(problem, *true_positions(used), min_split, limits.max_depth, plan)
 
     shape = Shape(skeleton.child, skeleton.parent, skeleton.depth, skeleton.n_nodes)
     slices = Slices(skeleton.start, skeleton.count)
-    weight, mean, sse, gain = moments.node_moments(shape, slices, take(problem.target, skeleton.rows))
+    weight, mean, sse, gain = moments.node_moments(
+        shape, slices, take(problem.target, skeleton.rows)
+    )
     nodes = Nodes(
         shape.parent,
         shape.depth,
@@ -237,7 +249,9 @@ def _router(
         last_resort = jnp.where((lean == 0) | (missing == "stop"), UNDECIDED, last_resort)
     links = pack_links(child, split.feature, gap_side, last_resort)
     layout = bins.layout
-    return Router(links, threshold, mean, None, None, level_rank, layout.first_cell + 1, layout.n_levels)
+    return Router(
+        links, threshold, mean, None, None, level_rank, layout.first_cell + 1, layout.n_levels
+    )
 
 
 @partial(jax.jit, static_argnames=("plan", "missing"))
@@ -270,4 +284,6 @@ def _means_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Arr
     slices = Slices(tree.nodes.start, tree.nodes.count)
     means = partial(moments.means_of_routed_rows, tree.router.child, slices, tree.apply(X))
     _, tangent = jax.jvp(means, (jnp.where(jnp.isfinite(y), y, 0), weights), tangents[:2])
-    return _differentiable_means(*primals), tangent * jnp.where(tree.status == Status.OK, 1, jnp.nan)
+    return _differentiable_means(*primals), tangent * jnp.where(
+        tree.status == Status.OK, 1, jnp.nan
+    )

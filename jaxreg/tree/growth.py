@@ -66,7 +66,9 @@ class _State(NamedTuple):
 def local_sizes(layout: Layout, sorts_levels: bool) -> list[int]:
     """The node sizes above one strip for which ranking rows beats scanning every cell."""
     long_cells = (layout.n_level_strips - layout.n_short_level_strips) * STRIP
-    cost_per_column = (layout.n_cells + sorts_levels * _SORT_COST * long_cells) // len(layout.n_levels)
+    cost_per_column = (layout.n_cells + sorts_levels * _SORT_COST * long_cells) // len(
+        layout.n_levels
+    )
     return [size for size in (256, 2048) if cost_per_column >= 4 * size + size**2 // 256]
 
 
@@ -131,7 +133,9 @@ class _Grower:
         wanted &= count >= self.min_split
         queue = sum((count > search.most_rows for search in self.searches[:-1]), 0 * count)
         if state.workspace.kept is not None:
-            large = subtraction.smallest_parent(self.problem.bins.layout, self.problem.bins.shape[0])
+            large = subtraction.smallest_parent(
+                self.problem.bins.layout, self.problem.bins.shape[0]
+            )
             both = jnp.all(wanted & (queue == len(self.searches) - 1), axis=1)
             queue += (both & (count.sum(axis=1) >= large))[:, None]
         queue = materialize(jnp.where(wanted, queue, -1).ravel())
@@ -148,7 +152,9 @@ class _Grower:
         queue = jnp.minimum(arange(len(waiting)), last)
         search = jnp.max(queue * (waiting > 0))
         n_paired = waiting[-1]
-        current = _Round(search, waiting[search] + n_paired, n_paired, state.heads[search], state.heads[-1])
+        current = _Round(
+            search, waiting[search] + n_paired, n_paired, state.heads[search], state.heads[-1]
+        )
         heads = jnp.where(queue == search, state.tails, state.heads)
 
         results = state.found, state.workspace
@@ -217,8 +223,12 @@ def grow(
         tails=arange(n_queues) * queue_size,
     )
     state = grower.enqueue(state, zeros((1, 2)), zeros((1, 2)).at[0, 0].set(n_used), max_depth > 0)
-    state = lax.while_loop(lambda state: jnp.any(state.heads < state.tails), grower.run_round, state)
+    state = lax.while_loop(
+        lambda state: jnp.any(state.heads < state.tails), grower.run_round, state
+    )
     start, count, parent, depth = state.table.T
     rows, split = state.workspace.divided, Split(*state.found.T)
     overflowed = jnp.any((split.n_left > 0) & (state.child == 0))
-    return Skeleton(rows, parent, depth, start, count, state.child, split, state.n_nodes, overflowed)
+    return Skeleton(
+        rows, parent, depth, start, count, state.child, split, state.n_nodes, overflowed
+    )

@@ -92,7 +92,9 @@ def _scan(
     within = jax.tree.map(partial(jnp.cumsum, axis=1), _unpacked(cells, np.s_[slot, :, strip]))
     upto = splits.add(select(before, np.s_[slot[:, None], strip[:, None]]), within)
     keys = strip[:, None] * STRIP + arange(STRIP)
-    cut = splits.choose_cut(problem, keys, upto, select(gaps, (slot, strip)), node, squares / weight)
+    cut = splits.choose_cut(
+        problem, keys, upto, select(gaps, (slot, strip)), node, squares / weight
+    )
     return take(layout.column, strip), cut
 
 

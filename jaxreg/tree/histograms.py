@@ -9,7 +9,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, take, take_flat, take_rows
+from jaxreg._numerics.indexing import (
+    add_at,
+    arange,
+    ceil_divide,
+    put_where,
+    take,
+    take_flat,
+    take_rows,
+)
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk, whole_nodes
@@ -88,8 +96,12 @@ def decoder(
     local = cells.table.reshape(*chunks.rows.shape, -1)
     index = chunks.slot[:, None, None] * cells.layout.n_cells + local
     own = jnp.zeros(len(local) * cells.layout.n_cells, bins.codes.dtype)
-    own = put_where(own, index, take(bins.codes, chunks.rows)[..., : bins.shape[1]], chunks.live[..., None])
-    return lambda codes: take(own, (chunks.slot * cells.layout.n_cells + codes.T).T).astype(jnp.int32)
+    own = put_where(
+        own, index, take(bins.codes, chunks.rows)[..., : bins.shape[1]], chunks.live[..., None]
+    )
+    return lambda codes: take(own, (chunks.slot * cells.layout.n_cells + codes.T).T).astype(
+        jnp.int32
+    )
 
 
 def _rank_within_nodes(codes: Array, live: Array, most_rows: Array) -> Array:

@@ -103,6 +103,7 @@ def make_layout(n_levels: tuple[int, ...], n_bins: Any, has_gaps: bool) -> Layou
     place = np.arange(len(column)) - first[column]
     spare = (0, round_up(len(column), 4) - len(column))
     first_cell, column, place = (
-        jnp.asarray(a.astype(np.int32)) for a in (first * STRIP, np.pad(column, spare), np.pad(place, spare))
+        jnp.asarray(a.astype(np.int32))
+        for a in (first * STRIP, np.pad(column, spare), np.pad(place, spare))
     )
     return Layout(first_cell, column, place, n_levels, has_gaps)

@@ -73,7 +73,9 @@ class Tree(eqx.Module):
 
     def map_nodes(self, function: Callable[[Any], Any]) -> "Tree":
         """Apply `function` to every table that has one row per node."""
-        return replace(self, router=self.router.map_nodes(function), nodes=jax.tree.map(function, self.nodes))
+        return replace(
+            self, router=self.router.map_nodes(function), nodes=jax.tree.map(function, self.nodes)
+        )
 
 
 _apply = jax.jit(Router.apply)
@@ -88,7 +90,9 @@ def _prune(tree: Tree, cp: Array, min_split: Array, max_depth: Array) -> Tree:
     kept = (node == 0) | (take(is_split, shape.parent) & (node < tree.n_nodes))
     new_number = running_count(kept)
     links = tree.router.links.at[:, 0].set(is_split * take(new_number, shape.child))
-    nodes = tree.nodes._replace(parent=take(new_number, shape.parent), gain=tree.nodes.gain * is_split)
+    nodes = tree.nodes._replace(
+        parent=take(new_number, shape.parent), gain=tree.nodes.gain * is_split
+    )
     old_number, n_nodes = true_positions(kept)
 
     def compacted(table: Array) -> Array:

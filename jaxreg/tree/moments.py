@@ -41,7 +41,13 @@ def node_moments(shape: Shape, nodes: Slices, target: Array) -> Moments:
         weight = left[0] + right[0]
         step = (right[1] - left[1]) + (right[2] - left[2])
         gain = left[0] * (right[0] / weight) * step**2
-        merged = weight, left[1], left[2] + step * right[0] / weight, left[3] + right[3] + gain, gain
+        merged = (
+            weight,
+            left[1],
+            left[2] + step * right[0] / weight,
+            left[3] + right[3] + gain,
+            gain,
+        )
 
         own = take(leaf, take(nodes.start, node))
         weight, total, squares = take(sums, own).T

@@ -8,13 +8,13 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, take, take_flat, take_rows
 from jaxreg.tree import splits
 from jaxreg.tree.binning import stored_columns
-from jaxreg.tree.slices import Slices, divide, whole_nodes
+from jaxreg.tree.slices import divide, whole_nodes
 from jaxreg.tree.splits import Batch, Problem, Split, Sums, Workspace, select
 
 _CHAIN = 4  # additions in a row; separate chains overlap in the processor
@@ -37,9 +37,7 @@ def split_nodes(
         codes = take_flat(table, chunks.rows[..., None], columns[:, None])
     weight, residual = splits.residuals(problem, chunks, splits.origins(problem, rows, nodes))
     count = None if problem.min_leaf is None else chunks.live.astype(jnp.int32)
-    codes, each = materialize(
-        (codes.astype(jnp.int32), Sums(weight, weight * residual, count))
-    )
+    codes, each = materialize((codes.astype(jnp.int32), Sums(weight, weight * residual, count)))
     node = _sum_where(True, each, axis=1)
     mean_square = jnp.sum(each.total * residual, axis=1) / node.weight
 

@@ -32,7 +32,9 @@ def surviving_splits(shape: Shape, gain: Array, cp: Array) -> Array:
 
     def profit(table: Array, node: Array) -> Array:
         is_split, left, right = sweeps.children(shape, table, node)
-        return jnp.where(is_split, jnp.maximum(take(gain, node) - just_above(cp) + left + right, 0), 0)
+        return jnp.where(
+            is_split, jnp.maximum(take(gain, node) - just_above(cp) + left + right, 0), 0
+        )
 
     def inherit(survives: Array, node: Array) -> Array:
         return take(survives, node) & take(survives, take(shape.parent, node))
@@ -88,7 +90,9 @@ def _block_sums(shape: Shape, gain: Array, level: Array, heads_block: Array) -> 
         # The margin keeps splits of equal gain in one block.
         sums = [own * (1 + sum_tolerance(gain.dtype)) - take(level, node), own, one, own, one]
         for is_right, side in enumerate(sides):
-            in_block = ~take(heads_block, jnp.minimum(take(shape.child, node) + is_right, len(gain) - 1))
+            in_block = ~take(
+                heads_block, jnp.minimum(take(shape.child, node) + is_right, len(gain) - 1)
+            )
             counts = [in_block & (side[0] >= 0)] * 3 + [in_block] * 2
             sums = [a + jnp.where(c, b, 0) for a, b, c in zip(sums, side, counts, strict=True)]
         return jnp.where(is_split[:, None], jnp.stack(sums, axis=1), 0)

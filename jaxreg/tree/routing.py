@@ -12,7 +12,14 @@ from jax import Array, lax
 
 from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import arange, put_where, running_count, take, take_flat, true_positions
+from jaxreg._numerics.indexing import (
+    arange,
+    put_where,
+    running_count,
+    take,
+    take_flat,
+    true_positions,
+)
 from jaxreg._numerics.inputs import as_matrix
 from jaxreg.tree.binning import Binned
 
@@ -73,7 +80,9 @@ class Router(eqx.Module):
         queries = X if isinstance(X, Queries) else Queries(as_matrix(X), has_gaps=True)
         n_rows, n_columns = queries.X.shape
         if n_columns != len(self.n_levels):
-            raise ValueError(f"X has {n_columns} columns, but the tree was fitted on {len(self.n_levels)}.")
+            raise ValueError(
+                f"X has {n_columns} columns, but the tree was fitted on {len(self.n_levels)}."
+            )
         if n_rows == 0:
             return arange(0)
         wanted = (arange(n_rows), jnp.int32(n_rows)) if where is None else true_positions(where)
@@ -85,12 +94,16 @@ class Router(eqx.Module):
     def without_inner_values(self) -> "Router":
         """A third smaller, for a tree in which every row reaches a leaf."""
         assert self.value is not None
-        return replace(self, threshold=jnp.where(self.child > 0, self.threshold, self.value), value=None)
+        return replace(
+            self, threshold=jnp.where(self.child > 0, self.threshold, self.value), value=None
+        )
 
     def map_nodes(self, function: Callable[[Any], Any]) -> "Router":
         """Apply `function` to every table that has one row per node."""
         names = "links", "threshold", "value", "surrogates", "level_sides"
-        return replace(self, **{name: jax.tree.map(function, getattr(self, name)) for name in names})
+        return replace(
+            self, **{name: jax.tree.map(function, getattr(self, name)) for name in names}
+        )
 
 
 def level_side(words: Any, level: Any) -> Any:
@@ -112,11 +125,18 @@ def _route(router: Router, queries: Queries, wanted: Array, n_wanted: Array) -> 
         head = jnp.minimum(head + size, tail)
         return queue, head, tail + going.sum(dtype=jnp.int32), put_where(reached, rows, node, live)
 
-    start = jnp.pad(wanted, (0, len(wanted) // 3 + 1)), jnp.int32(0), n_wanted, jnp.zeros_like(wanted)
+    start = (
+        jnp.pad(wanted, (0, len(wanted) // 3 + 1)),
+        jnp.int32(0),
+        n_wanted,
+        jnp.zeros_like(wanted),
+    )
     return lax.while_loop(lambda state: state[1] < state[2], route_tile, start)[3]
 
 
-def _descend(router: Router, queries: Queries, rows: Array, node: Array, may_wait: Array) -> tuple[Array, Array]:
+def _descend(
+    router: Router, queries: Queries, rows: Array, node: Array, may_wait: Array
+) -> tuple[Array, Array]:
     """Step until at most `may_wait` rows are still going. Returns the nodes, and who those are."""
     # With scalar gathers from flat tables and one result, a step compiles to a single kernel.
     links, X = router.links.ravel(), queries.X
@@ -131,7 +151,9 @@ def _descend(router: Router, queries: Queries, rows: Array, node: Array, may_wai
         side |= is_gap * (rule >> 2 & 3)
         if router.surrogates is not None:
             stuck = jnp.any((child > 0) & (side == UNDECIDED))
-            side = lax.cond(stuck, lambda: _by_surrogates(router, X, rows, node, side), lambda: side)
+            side = lax.cond(
+                stuck, lambda: _by_surrogates(router, X, rows, node, side), lambda: side
+            )
         side |= (side == UNDECIDED) * (rule & 3)
         return node + ((child > 0) & (side != UNDECIDED)) * (child + side - LEFT - node)
 
@@ -139,7 +161,9 @@ def _descend(router: Router, queries: Queries, rows: Array, node: Array, may_wai
         node = lax.fori_loop(0, _STEPS_PER_CHECK, step, state[0])
         return node, jnp.minimum(take(links, 2 * node), jnp.minimum(node - state[0], 1))
 
-    node, going = lax.while_loop(lambda s: s[1].sum() > may_wait, few_steps, (node, jnp.ones_like(node)))
+    node, going = lax.while_loop(
+        lambda s: s[1].sum() > may_wait, few_steps, (node, jnp.ones_like(node))
+    )
     return node, going > 0
 
 
@@ -159,10 +183,14 @@ def _side(
     level = jnp.maximum(jnp.minimum(x.astype(jnp.int32), n_levels - 1), 0)
     is_number, is_level = n_levels == 0, (n_levels > 0) & (level == x)
     if router.level_rank is not None:
-        by_level = compared(take(router.level_rank, is_level * take(router.first_level, feature) + level))
+        by_level = compared(
+            take(router.level_rank, is_level * take(router.first_level, feature) + level)
+        )
     else:
         assert router.level_sides is not None
-        by_level = level_side(take(router.level_sides, (node, rule, level // LEVELS_PER_WORD)), level)
+        by_level = level_side(
+            take(router.level_sides, (node, rule, level // LEVELS_PER_WORD)), level
+        )
     return is_number * compared(x) | is_level * by_level, jnp.isnan(x) | ~(is_number | is_level)
 
 
@@ -170,7 +198,9 @@ def _by_surrogates(router: Router, X: Array, rows: Array, node: Array, side: Arr
     assert router.surrogates is not None
     feature, threshold, flipped = (take(values, node) for values in router.surrogates)
     rule = 1 + arange(feature.shape[1])
-    sides, _ = _side(router, X, rows[:, None], node[:, None], rule, jnp.maximum(feature, 0), threshold)
+    sides, _ = _side(
+        router, X, rows[:, None], node[:, None], rule, jnp.maximum(feature, 0), threshold
+    )
     usable = (feature >= 0) & (sides != UNDECIDED)
     sides = usable * jnp.where(flipped, LEFT + RIGHT - sides, sides)
     first = take(sides, (arange(len(node)), jnp.argmax(usable, axis=1)))

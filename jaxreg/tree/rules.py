@@ -5,7 +5,7 @@ Both follow from histograms of the rows that a node sent left and of those it se
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +15,16 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, take, true_positions
 from jaxreg._numerics.loops import for_each_tile
-from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree import agreement, histograms
 from jaxreg.tree.agreement import N_SURROGATES
 from jaxreg.tree.binning import Binned, midpoint
 from jaxreg.tree.growth import batch_size, local_sizes
-from jaxreg.tree.histograms import Cells, cell_codes
+from jaxreg.tree.histograms import Cells
 from jaxreg.tree.layout import STRIP, Layout
 from jaxreg.tree.model import Tree
-from jaxreg.tree.routing import LEFT, LEVELS_PER_WORD, RIGHT, Surrogates
+from jaxreg.tree.routing import LEVELS_PER_WORD, Surrogates
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk
-from jaxreg.tree.splits import NO_CODE
 
 _LARGEST_LEVEL_TABLE = 8 << 30  # bytes
 
@@ -76,7 +74,9 @@ def _empty_tables(tree: Tree, with_levels: bool, with_surrogates: bool) -> _Tabl
             f"Recording {n_levels:,} levels at {n_nodes:,} nodes takes {n_bytes / 2**30:.0f} GiB. "
             "Limit the tree's size, pass missing='majority', or merge rare levels."
         )
-    return surrogates if with_surrogates else None, jnp.zeros(words, jnp.int32) if with_levels else None
+    return surrogates if with_surrogates else None, jnp.zeros(
+        words, jnp.int32
+    ) if with_levels else None
 
 
 def _complete_batch(
@@ -106,7 +106,9 @@ def _complete_batch(
         sides, level_agreement = agreement.best_level_sets(layout, left, right, right_is_higher)
     if surrogates is not None:
         found = agreement.best_surrogates(layout, left, right, feature, level_agreement)
-        threshold = jnp.where(found.above > 0, midpoint(bins, decode(found.below), decode(found.above)), 0)
+        threshold = jnp.where(
+            found.above > 0, midpoint(bins, decode(found.below), decode(found.above)), 0
+        )
         new = Surrogates(found.column, threshold, found.flipped)
         surrogates = jax.tree.map(lambda old, new: put_where(old, node, new, live), surrogates, new)
         columns = jnp.hstack([columns, found.column])
@@ -134,7 +136,9 @@ def _fill_sides(
         present = chunks.live & ~bins.layout.is_gap(bins.code(chunks.rows, column), column)
         value = lax.complex(present * take(weights, chunks.rows), present.astype(weights.dtype))
         went_right = chunks.offset >= take(n_left, chunks.slot)[:, None]
-        return histograms.add_rows(flat, cells, chunks, went_right * len(feature) + chunks.slot[:, None], value)
+        return histograms.add_rows(
+            flat, cells, chunks, went_right * len(feature) + chunks.slot[:, None], value
+        )
 
     flat = jnp.zeros(2 * len(feature) * layout.n_cells, jnp.result_type(weights, 1j))
     flat = for_each_chunk(rows, nodes, tiles.table_values // bins.shape[1], add_chunks, flat)

@@ -89,7 +89,9 @@ def origins(problem: Problem, rows: Array, nodes: Slices) -> Array:
 def merit(left: Sums, node: Sums, min_leaf: Array | None) -> Array:
     """The fall in SSE over the node's weight: (S_l - W_l S / W)^2 / (W_l W_r), or 0 if barred."""
     right_weight = node.weight - left.weight
-    allowed = jnp.minimum(left.weight, right_weight) > sum_tolerance(left.weight.dtype) * node.weight
+    allowed = (
+        jnp.minimum(left.weight, right_weight) > sum_tolerance(left.weight.dtype) * node.weight
+    )
     if min_leaf is not None:
         allowed &= (left.count >= min_leaf) & (left.count <= node.count - min_leaf)
     excess = left.total - left.weight * (node.total / node.weight)

@@ -119,7 +119,9 @@ def cp_ratio(y: Array, weights: Array, training: Array) -> Array:
 
 
 @discrete
-def score_fold(tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, ratio: Array) -> Fold:
+def score_fold(
+    tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, ratio: Array
+) -> Fold:
     deviation = weighted_deviation(y, weights)
     unit = jnp.where(deviation > 0, deviation, 1)
 

@@ -1,0 +1,37 @@
+import jax
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxreg.datasets import load_ames
+
+matplotlib.use("agg")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def ames():
+    X = load_ames()
+    y, train = X.pop("Sale_Price"), X.pop("is_train")
+    return X[train], y[train], X[~train], y[~train]
+
+
+@pytest.fixture
+def timber():
+    """A small frame with one categorical column. Tests share its shape, and so its programs."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "area": rng.integers(20, size=200) * 5.0,
+            "age": rng.integers(25, size=200),
+            "wood": rng.choice(["oak", "pine", "yew"], 200),
+        }
+    )
+    y = X["area"] + 40 * (X["wood"] == "yew") - X["age"] + rng.normal(size=200)
+    return X, y.to_numpy()

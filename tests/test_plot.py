@@ -1,0 +1,69 @@
+import itertools
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxreg import plot
+from jaxreg.estimators import BaggedTrees, RegressionTree, RegressionTreeCV
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def awkward(timber):
+    """Long level lists, and text that matplotlib would read as broken mathematics."""
+    X, y = timber
+    labels = [f"$\\bad{{ a rather long label {k} $" for k in X["area"]]
+    return X.assign(wood=labels, area=0.0).rename(columns={"age": "$\\frac{ age $"}), y
+
+
+def test_tree_boxes_are_labelled_shaded_and_apart(awkward):
+    model = RegressionTree(cp=0, min_samples_split=4).fit(*awkward)
+    ax = plot.tree(model, max_leaves=8)
+    ax.figure.canvas.draw()
+    *boxes, note = ax.texts
+    assert len(boxes) == 15
+    assert f"7 of {model.get_n_leaves() - 1} splits" in note.get_text()
+    assert boxes[0].get_text() == f"all rows\nn = 200\nmean {awkward[1].mean():.6g}"
+    assert "more" in boxes[1].get_text()
+    frames = [box.get_bbox_patch() for box in boxes]
+    assert not any(
+        a.get_window_extent().overlaps(b.get_window_extent())
+        for a, b in itertools.combinations(frames, 2)
+    )
+    means = [float(box.get_text().split()[-1]) for box in boxes]
+    assert np.corrcoef(means, [frame.get_facecolor()[0] for frame in frames])[0, 1] < -0.95
+
+
+def test_curves_show_the_models_numbers(awkward):
+    tuned, bagged = RegressionTreeCV().fit(*awkward), BaggedTrees(10, random_state=0).fit(*awkward)
+    figure, axes = plt.subplots(2, 2)
+    drawn = zip(
+        (plot.cp_curve, plot.oob_curve, plot.importance, plot.tree),
+        (tuned, bagged, bagged, tuned),
+        strict=True,
+    )
+    for ax, (draw, model) in zip(axes.flat, drawn, strict=True):
+        assert draw(model, ax=ax) is ax
+    figure.canvas.draw()
+    best = tuned.cp_table_.loc[tuned.cp_table_["xerror"].idxmin()]
+    [line] = (line for line in axes[0, 0].lines if line.get_label() == "minimum + 1 SE")
+    assert line.get_ydata()[0] == best["xerror"] + best["xstd"]
+    assert_allclose(axes[0, 1].lines[0].get_ydata(), bagged.oob_curve_)
+    shares = np.sort(bagged.feature_importances_)[::-1]
+    assert_allclose([bar.get_width() for bar in axes[1, 0].patches], 100 * shares / shares[0])
+
+
+def test_a_lone_root_and_the_wrong_model(awkward):
+    stump = RegressionTree(cp=1).fit(*awkward)
+    assert len(plot.tree(stump).texts) == 1
+    with pytest.raises(TypeError, match="RegressionTreeCV"):
+        plot.cp_curve(stump)
+    with pytest.raises(TypeError, match="BaggedTrees"):
+        plot.oob_curve(stump)
