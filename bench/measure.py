@@ -51,7 +51,7 @@ def _measure_here(name: str, contender: str) -> dict[str, Any]:
     memory = (
         {} if isinstance(result, SelfTimed) else {"process_mib": peak, "added_mib": peak - resident}
     )
-    error = work.error(result)
+    test_error = work.error(result)
     del result
     if contender == OURS:  # As with the time, compilation is counted apart.
         resident = _reset_peak_memory()
@@ -60,7 +60,12 @@ def _measure_here(name: str, contender: str) -> dict[str, Any]:
     repeats = [first] if contender != OURS and first > _LONG_RUN else []
     while sum(repeats) < _SECONDS_OF_REPEATS and len(repeats) < _MOST_REPEATS:
         repeats.append(timed()[0])
-    return {"seconds": statistics.median(repeats), "first_seconds": first, "error": error, **memory}
+    return {
+        "seconds": statistics.median(repeats),
+        "first_seconds": first,
+        "error": test_error,
+        **memory,
+    }
 
 
 def _peak_memory() -> float:

@@ -113,6 +113,7 @@ def _verdicts(summary: dict[str, Any]) -> list[str]:
     if "memory_share" in summary:
         outcome = "met" if summary["memory_share"] <= summary["memory_target"] else "MISSED"
         lines.append(
-            f"{summary['memory_share']:.2f} of the peer's peak added memory; limit {summary['memory_target']} {outcome}"
+            f"{summary['memory_share']:.2f} of the peer's peak added memory; limit "
+            f"{summary['memory_target']} {outcome}"
         )
     return [f"- {summary['job']}: {line}" for line in lines]

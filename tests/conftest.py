@@ -1,3 +1,5 @@
+import os
+
 import jax
 import matplotlib
 import numpy as np
@@ -7,6 +9,15 @@ import pytest
 from jaxreg.datasets import load_ames
 
 matplotlib.use("agg")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def share_compiled_programs(tmp_path_factory, worker_id):
+    """Most of the suite's time is compilation, so its workers keep one cache between them."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        own = tmp_path_factory.getbasetemp()
+        folder = own if worker_id == "master" else own.parent
+        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
 
 
 @pytest.fixture

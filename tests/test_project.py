@@ -20,7 +20,8 @@ PAGES = [
 
 
 def test_importing_the_core_loads_no_heavy_library():
-    code = "import sys, jaxreg; print(*{'sklearn', 'pandas', 'matplotlib', 'duckdb'} & set(sys.modules))"
+    heavy = {"sklearn", "pandas", "matplotlib", "duckdb"}
+    code = f"import sys, jaxreg; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

@@ -44,7 +44,7 @@ def test_gradients_equal_central_differences(x64):
         return jnp.sum(jnp.sin(fit(bins, y, weights=w, missing="stop").predict(queries)))
 
     dy, dw, h = rng.normal(size=120), rng.normal(size=120), 1e-6
-    expected = (loss(Y + h * dy, W + h * dw) - loss(Y - h * dy, W - h * dw)) / (2 * h)
+    expected = float(loss(Y + h * dy, W + h * dw) - loss(Y - h * dy, W - h * dw)) / (2 * h)
     by_y, by_w = jax.grad(loss, (0, 1))(Y, W)
     assert by_y @ dy + by_w @ dw == pytest.approx(expected, rel=1e-6)
     assert jax.jvp(loss, (Y, W), (dy, dw))[1] == pytest.approx(expected, rel=1e-6)

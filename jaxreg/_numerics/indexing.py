@@ -47,7 +47,7 @@ def add_at(values: Array, index: Any, updates: Array) -> Array:
     return values.at[index].add(updates, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def put_where(values: Array, index: Array, updates: Array, mask: Array) -> Array:
+def put_where(values: Array, index: Any, updates: Any, mask: Array) -> Array:
     """`values[index] = updates` where `mask` holds."""
     index = jnp.where(mask, index, len(values))
     return values.at[index].set(updates, mode="drop", wrap_negative_indices=False)

@@ -1,5 +1,6 @@
 """The commands and their options. Heavy libraries load only once a command runs."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -69,7 +70,7 @@ def compare(
 
 
 def main() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update(
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxreg") / "jax")
         )

@@ -25,13 +25,15 @@ def read(path: Path, *, encoding: str, decimal_comma: bool) -> pd.DataFrame:
                 return database.read_parquet(literal).df()
             # Types guessed from a sample would round later decimals and drop later rows.
             return database.execute(
-                "FROM read_csv(?, header = true, sample_size = -1, nullstr = ?, encoding = ?, decimal_separator = ?)",
+                "FROM read_csv(?, header = true, sample_size = -1, nullstr = ?, encoding = ?, "
+                "decimal_separator = ?)",
                 [literal, _GAPS, encoding, "," if decimal_comma else "."],
             ).df()
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split())[:300]
             raise ValueError(
-                f"Cannot read {path}: {cause} Check that every row has the header's columns, or set --encoding."
+                f"Cannot read {path}: {cause} Check that every row has the header's columns, or "
+                "set --encoding."
             ) from None
 
 
@@ -43,7 +45,8 @@ def prepare(
         if name not in table:
             nearest = difflib.get_close_matches(name, table.columns, n=5, cutoff=0)
             raise ValueError(
-                f"There is no column {name!r}. The closest names are {', '.join(map(repr, nearest))}."
+                f"There is no column {name!r}. The closest names are "
+                f"{', '.join(map(repr, nearest))}."
             )
     labelled = table[table[target].notna()]
     if len(labelled) < 2:
@@ -53,7 +56,8 @@ def prepare(
     _refuse_numbers_as_text(labelled[target])
     if labelled[target].dtype.kind not in "biuf":
         raise ValueError(
-            f"The target {target!r} holds values such as {labelled[target].iloc[0]!r}. Choose a numeric column."
+            f"The target {target!r} holds values such as {labelled[target].iloc[0]!r}. "
+            "Choose a numeric column."
         )
 
     X = labelled.drop(columns=[target, *drop, _SPLIT_MARKER], errors="ignore")
@@ -68,7 +72,8 @@ def prepare(
 
     n_labels = sum(dtype.kind == "O" for dtype in X.dtypes)
     notes = [
-        f"Read {len(X):,} rows and {X.shape[1]:,} predictors: {X.shape[1] - n_labels:,} numeric, {n_labels:,} categorical."
+        f"Read {len(X):,} rows and {X.shape[1]:,} predictors: "
+        f"{X.shape[1] - n_labels:,} numeric, {n_labels:,} categorical."
     ]
     if len(labelled) < len(table):
         notes.append(f"Left out {len(table) - len(labelled):,} rows without a target.")

@@ -36,7 +36,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         """Called last in `fit`, so that a failed fit leaves the model as it was."""
         self._columns = columns
         self.n_features_in_ = len(columns.items)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if columns.named and all(isinstance(name, str) for name in columns.names):
             self.feature_names_in_ = np.array(columns.names, object)
 
@@ -76,7 +76,8 @@ def _row_values(values: Any, name: str, n_rows: int, remedy: str) -> np.ndarray:
     if len(bad):
         what = "NaN" if np.isnan(values[bad[0]]) else "infinity"
         raise ValueError(
-            f"{name} contains {what} at row {bad[0]}; {len(bad)} of its values are not finite. {remedy}"
+            f"{name} contains {what} at row {bad[0]}; {len(bad)} of its values are not finite. "
+            f"{remedy}"
         )
     return values
 

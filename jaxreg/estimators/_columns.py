@@ -63,7 +63,8 @@ class Columns:
     def _check_width(self, width: int, owner: str) -> None:
         if width != len(self.items):
             raise ValueError(
-                f"X has {width} features, but {owner} is expecting {len(self.items)} features as input."
+                f"X has {width} features, but {owner} is expecting {len(self.items)} features as "
+                "input."
             )
 
     def _finite(self, matrix: np.ndarray) -> np.ndarray:
@@ -155,7 +156,7 @@ def _read(series: pd.Series) -> tuple[Column, np.ndarray]:
     if kind == "m":
         return Column(name, "duration"), series.to_numpy() / _DAY
     try:
-        codes, levels = pd.factorize(series.array, sort=True)
+        codes, levels = pd.factorize(series.values, sort=True)
     except TypeError as error:
         raise ValueError(
             f"Column {name!r} holds neither numbers nor labels ({error}). Drop it."
@@ -174,12 +175,13 @@ def _recode(series: pd.Series, trained: Column) -> np.ndarray:
                 f"such as {series.dropna().iloc[0]!r}. Convert it."
             )
         return values
-    codes, labels = pd.factorize(series.array)
+    codes, labels = pd.factorize(series.values)
     code_of = {label: code for code, label in enumerate(trained.levels)}
     labels = labels.tolist()
     if unseen := [label for label in labels if label not in code_of]:
         warnings.warn(
-            f"Column {series.name!r} holds {listed(unseen)}, never seen in training and treated as missing.",
+            f"Column {series.name!r} holds {listed(unseen)}, never seen in training and treated "
+            "as missing.",
             UnseenLevelWarning,
             stacklevel=2,
         )

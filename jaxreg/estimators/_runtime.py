@@ -79,7 +79,7 @@ def training_size(n_rows: int) -> int:
     return max(round_up(n_rows, 1 if n_rows <= 2048 else 4), 256)
 
 
-def map_query_blocks(function: Callable[[jax.Array, np.ndarray], Any], X: np.ndarray) -> np.ndarray:
+def map_query_blocks(function: Callable[[jax.Array, Any], Any], X: np.ndarray) -> np.ndarray:
     """Join `function(block, is_real)` over padded blocks of X."""
     size = next((size for size in _QUERY_SIZES if size >= len(X)), _QUERY_SIZES[-1])
     blocks = (X[start : start + size] for start in range(0, len(X), size))

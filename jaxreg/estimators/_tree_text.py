@@ -13,7 +13,7 @@ _SECONDS_PER_DAY = 86400
 
 
 def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
-    """Nodes in reading order. `column`, `threshold`, `levels` and `rule` say how each is reached."""
+    """Nodes in reading order. `column`, `threshold`, `levels` and `rule` lead to each."""
     router, nodes = tree.router, tree.nodes
     child, feature, gap_side = (
         np.asarray(a) for a in (router.child, router.feature, router.gap_side)

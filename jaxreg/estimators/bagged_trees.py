@@ -158,7 +158,7 @@ class BaggedTrees(TreeRegressor):
             )
             routers += trimmed
             curve.append(errors)
-            gains += group.gains.sum(axis=0)
+            gains = sum(group.gains, gains)
 
         self._routers = routers
         self.oob_prediction_ = np.array(out_of_bag.prediction)[: len(training.y)]

@@ -79,7 +79,7 @@ class RegressionTreeCV(SingleTree):
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit. `groups`, one label per row, go to the splitter; a number of folds keeps them whole."""
+        """`groups`, one label per row, go to the splitter; a number of folds keeps them whole."""
         check_choice("select", self.select, ("1se", "min"))
         settings = self._settings()
         grid = [checked_limits(self.cp, depth, split, leaf) for split, leaf, depth in settings]
@@ -155,7 +155,7 @@ class RegressionTreeCV(SingleTree):
             tasks += [partial(self._run_fold, sample, split, limits, plan) for split in splits]
         results = map_in_order(lambda task: task(), tasks, self.n_jobs)
 
-        cells = {}
+        cells: dict[Limits, _Cell] = {}
         total_weight = np.asarray(sample.weights).sum()
         for sharing in by_leaf.values():
             grown, *folds = itertools.islice(results, 1 + len(splits))

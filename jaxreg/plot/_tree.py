@@ -34,7 +34,7 @@ def tree(model: Any, *, max_leaves: int = 16, ax: Axes | None = None) -> Axes:
     ax = axes(ax, (max(width * _BOX[0], 3), max(height * _BOX[1], 2)))
     ax.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
     ax.set_axis_off()
-    inches = ax.get_position().size * ax.figure.bbox.size / ax.figure.dpi
+    inches = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
     font_size = _FONT_SIZE * min(1, *(1.3 * inches / (width * _BOX[0], height * _BOX[1])))
     shade = Normalize(shown["mean"].min(), shown["mean"].max())
     for (node, row), ends in zip(shown.iterrows(), is_end, strict=True):

@@ -32,7 +32,7 @@ class Imitations(NamedTuple):
 def best_level_sets(
     layout: Layout, left: Array, right: Array, right_is_higher: Array
 ) -> tuple[Array, Array]:
-    """Send each level where most of its weight went. Returns cells' sides and columns' agreement."""
+    """Send each level where most of its weight went. Returns the sides and the agreement."""
     left, right = (side[..., : layout.n_level_strips] for side in (left, right))
     lean = right.real - left.real
     # A tied level joins the heavier child, and failing that the one with the higher mean.

@@ -155,7 +155,7 @@ def _even_bins(ordered: Array, limit: int) -> _Edges:
     size = jnp.sum(~jnp.isnan(ordered), dtype=jnp.int32)
     all_fit = jnp.sum(_starts_run(ordered)) <= limit
 
-    def next_bin(start: Array, bins_left: Array) -> tuple[Array, tuple[Array, Array]]:
+    def next_bin(start: Array, bins_left: Array) -> tuple[Array, Any]:
         share = jnp.where(all_fit, 1, jnp.maximum((size - start) // bins_left, 1))
         value = ordered[start + share - 1]
         first, end = (jnp.searchsorted(ordered, value, side=s) for s in ("left", "right"))

@@ -39,7 +39,7 @@ class Skeleton(NamedTuple):
     parent: Array
     depth: Array
     start: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
     child: Array  # the left one; the right one follows it; 0 for a leaf
     split: Split
     n_nodes: Array
@@ -147,7 +147,7 @@ class _Grower:
         )
 
     def run_round(self, state: _State) -> _State:
-        """Split the waiting nodes of the largest size. Smaller ones wait, and so fill their batches."""
+        """Split the waiting nodes of the largest size. Smaller ones gather into full batches."""
         waiting, last = state.tails - state.heads, len(self.searches) - 1
         queue = jnp.minimum(arange(len(waiting)), last)
         search = jnp.max(queue * (waiting > 0))

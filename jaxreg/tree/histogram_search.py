@@ -106,8 +106,8 @@ def _divide_chunks(
     cut: Cut,
     level_keys: Array | None,
     chunks: Chunks,
-    state: tuple[Array, ...],
-) -> tuple[Array, ...]:
+    state: tuple[Array, Array, Array],
+) -> tuple[Array, Array, Array]:
     divided, n_left, edges = state
     column = take(feature, chunks.slot)[:, None]
     codes = keys = problem.bins.code(chunks.rows, column)

@@ -39,7 +39,7 @@ class Histograms(NamedTuple):
     """The sums of a batch of nodes, with r = y - origin."""
 
     packed: Array  # (nodes, STRIP, strips) complex(sum of w, sum of w r): one scatter for both
-    count: Array | None
+    count: Array | None  # type: ignore[assignment]
     moments: Array  # (nodes, 3): each node's sums of w, w r and w r^2
     origin: Array
 

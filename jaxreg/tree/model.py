@@ -24,7 +24,7 @@ class Nodes(NamedTuple):
     parent: Array
     depth: Array
     start: Array  # the rows to the node's left
-    count: Array  # its rows of positive weight
+    count: Array  # type: ignore[assignment]  # its rows of positive weight
     weight: Array
     sse: Array
     gain: Array  # the fall in SSE from its split, as a share of the root's SSE

@@ -112,10 +112,10 @@ def level_side(words: Any, level: Any) -> Any:
 
 
 def _route(router: Router, queries: Queries, wanted: Array, n_wanted: Array) -> Array:
-    """Take rows down in tiles. The deepest quarter of a tile rejoins the queue, to hold up no one."""
+    """Take rows down in tiles. The deepest quarter of a tile rejoins the queue."""
     size = min(tiles.for_backend().rows, len(wanted))
 
-    def route_tile(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def route_tile(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         queue, head, tail, reached = state
         live = head + arange(size) < tail
         rows = take(queue, head + live * arange(size))

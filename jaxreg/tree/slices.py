@@ -18,7 +18,7 @@ class Slices(NamedTuple):
     """A batch of nodes. A spare slot has no rows."""
 
     start: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 class Chunks(NamedTuple):
@@ -71,7 +71,7 @@ def divide(
 ) -> Array:
     """Write left rows from the front of their node's slice and right rows from its back.
 
-    `goes_left` is 1 or 0. `left_before` counts the left rows in each chunk's predecessors within its node.
+    `goes_left` is 1 or 0. `left_before` counts the left rows in the node's earlier chunks.
     """
     start, count = (take(values, chunks.slot)[:, None] for values in nodes)
     n_left = left_before[:, None] + running_count(goes_left)

@@ -99,7 +99,7 @@ def merit(left: Sums, node: Sums, min_leaf: Array | None) -> Array:
 
 
 def best_merit(upto: Sums, gaps: Sums | None, node: Sums, min_leaf: Array | None) -> Array:
-    """The merit of a cut with the gaps, which sort first and so are in `upto`, on the better side."""
+    """A cut's merit with the gaps on the better side. They sort first, so `upto` holds them."""
     gaps_left = merit(upto, node, min_leaf)
     if gaps is None:
         return gaps_left

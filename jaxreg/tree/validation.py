@@ -53,7 +53,7 @@ class Outline(NamedTuple):
 
     shape: Shape
     gain: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 class Fold(NamedTuple):
@@ -119,9 +119,7 @@ def cp_ratio(y: Array, weights: Array, training: Array) -> Array:
 
 
 @discrete
-def score_fold(
-    tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, ratio: Array
-) -> Fold:
+def score_fold(tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, ratio: Any) -> Fold:
     deviation = weighted_deviation(y, weights)
     unit = jnp.where(deviation > 0, deviation, 1)
 
@@ -146,7 +144,7 @@ def table_within_limits(
     floor: Array,
     status: Array,
     folds: Fold | None,
-    total_weight: Array | None,
+    total_weight: Any,
     min_split: Any,
     max_depth: Any,
 ) -> CpTable:
