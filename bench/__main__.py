@@ -32,11 +32,8 @@ def main() -> None:
         job = JOBS[name]
         print(f"{name}: {job.about}", file=sys.stderr)
         peers = [peer for peer in job.peers if arguments.peers is None or peer in arguments.peers]
-        summaries.append(
-            report.summarise(
-                name, job, measure(name, OURS), [measure(name, peer) for peer in peers]
-            )
-        )
+        ours, *others = measure(name, [OURS, *peers])
+        summaries.append(report.summarise(name, job, ours, others))
         # Written after every job, so that an interrupted run keeps what it has.
         (arguments.out / "results.json").write_text(
             json.dumps({"hardware": machine, "jobs": summaries}, indent=2)

@@ -21,12 +21,13 @@ def ames() -> Data:
     assert package is not None
     path = Path(str(package.origin)).with_name("datasets") / "ames.csv"
     X = pd.read_csv(path, keep_default_na=False, na_values=[""])
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     train, y = X.pop("is_train") == 1, X.pop("Sale_Price").to_numpy(float)
     return Data(X[train], y[train], X[~train], y[~train])
 
 
 def as_codes(data: Data) -> Data:
-    """Text columns as integer codes, for peers without categories."""
+    """Categorical columns as integer codes, for peers without categories."""
     both = pd.concat([data.X, data.X_test])
     for name in both.select_dtypes(exclude="number"):
         both[name] = pd.factorize(both[name], sort=True)[0]

@@ -1,4 +1,4 @@
-"""Measure one contender at one job, in a process of its own."""
+"""Measure a job's contenders."""
 
 import ctypes
 import gc
@@ -9,63 +9,82 @@ import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from bench.definitions import MissingPeerError, SelfTimed
+from bench.definitions import MissingPeerError, SelfTimed, Work
 from bench.tree_jobs import JOBS
 
 OURS = "jaxreg"
-_SECONDS_OF_REPEATS = 3
-_MOST_REPEATS = 25
-_LONG_RUN = 10  # seconds; a peer has no compilation, so a first run this long is not repeated
+_FEWEST_TURNS, _MOST_TURNS, _SECONDS_OF_TURNS = 2, 15, 10
+_LONG_RUN = 4  # seconds; a peer has no compilation, so a first run this long is not repeated
 
 
-def measure(job: str, contender: str) -> dict[str, Any]:
-    """A new process makes the first call a true first call, and the peak memory its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return {"contender": contender, **pool.submit(_measure_here, job, contender).result()}
+_work: Work  # of the contender that this process serves
 
 
-def _measure_here(name: str, contender: str) -> dict[str, Any]:
+def measure(job: str, contenders: list[str]) -> list[dict[str, Any]]:
+    """Each contender gets a new process, so that its first call and its memory are its own.
+
+    Their timed runs take turns, so that a drift in the machine's speed reaches all alike.
+    """
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
+        results = {
+            name: pool.submit(_first_run, job, name).result() for name, pool in pools.items()
+        }
+        times: dict[str, list[float]] = {
+            name: [] for name in contenders if "missing" not in results[name]
+        }
+        repeated = [
+            name for name in times if name == OURS or results[name]["first_seconds"] < _LONG_RUN
+        ]
+        for turn in range(_MOST_TURNS):
+            for name in repeated:
+                times[name].append(pools[name].submit(_seconds).result())
+            if turn + 1 >= _FEWEST_TURNS and sum(map(sum, times.values())) > _SECONDS_OF_TURNS:
+                break
+    for name, seconds in times.items():
+        results[name]["seconds"] = statistics.median(seconds or [results[name]["first_seconds"]])
+    return [{"contender": name, **result} for name, result in results.items()]
+
+
+def _first_run(name: str, contender: str) -> dict[str, Any]:
+    global _work
     warnings.simplefilter("ignore")
     job = JOBS[name]
     try:
-        work = (job.ours if contender == OURS else job.peers[contender])(job.data())
+        _work = (job.ours if contender == OURS else job.peers[contender])(job.data())
     except ModuleNotFoundError as error:
         return {"missing": f"the Python package {error.name}"}
     except MissingPeerError as error:
         return {"missing": str(error)}
-
-    def timed() -> tuple[float, Any]:
-        gc.collect()
-        start = time.perf_counter()
-        result = work.run()
-        return result.seconds if isinstance(
-            result, SelfTimed
-        ) else time.perf_counter() - start, result
-
     resident = _reset_peak_memory()
-    first, result = timed()
+    seconds, result = _timed()
     peak = _peak_memory()
-    memory = (
-        {} if isinstance(result, SelfTimed) else {"process_mib": peak, "added_mib": peak - resident}
-    )
-    test_error = work.error(result)
+    found = {"first_seconds": seconds, "error": _work.error(result)}
+    if isinstance(result, SelfTimed):
+        return found
     del result
+    found |= {"process_mib": peak, "added_mib": peak - resident}
     if contender == OURS:  # As with the time, compilation is counted apart.
         resident = _reset_peak_memory()
-        work.run()
-        memory["added_mib"] = _peak_memory() - resident
-    repeats = [first] if contender != OURS and first > _LONG_RUN else []
-    while sum(repeats) < _SECONDS_OF_REPEATS and len(repeats) < _MOST_REPEATS:
-        repeats.append(timed()[0])
-    return {
-        "seconds": statistics.median(repeats),
-        "first_seconds": first,
-        "error": test_error,
-        **memory,
-    }
+        _work.run()
+        found["added_mib"] = _peak_memory() - resident
+    return found
+
+
+def _timed() -> tuple[float, Any]:
+    gc.collect()
+    start = time.perf_counter()
+    result = _work.run()
+    return result.seconds if isinstance(result, SelfTimed) else time.perf_counter() - start, result
+
+
+def _seconds() -> float:
+    return _timed()[0]
 
 
 def _peak_memory() -> float:

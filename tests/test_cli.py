@@ -101,3 +101,9 @@ def test_numbers_never_become_categories_silently(table, value):
     with pytest.raises(ValueError, match=f"'area' is mostly numbers, but '{re.escape(value)}'"):
         tables.prepare(table, "price", [], [])
     assert tables.prepare(table, "price", [], ["area"])[0]["area"].dtype == "category"
+
+
+def test_a_total_row_is_refused(table):
+    table.loc[200, "price"] = table["price"].sum()
+    with pytest.raises(ValueError, match="total of the others"):
+        tables.prepare(table, "price", [], [])

@@ -71,9 +71,14 @@ def running_count(flags: Array) -> Array:
 
 
 def true_positions(flags: Array) -> tuple[Array, Array]:
-    """The positions of the set flags in order, then zeros, and how many are set."""
+    """The positions of the set flags in order, then the others, and how many are set."""
     positions = arange(len(flags))
-    packed = put_where(jnp.zeros_like(positions), running_count(flags), positions, flags)
+    places = running_count(flags) + ~flags * (len(flags) - 1 - positions)
+    packed = (
+        jnp.zeros_like(positions)
+        .at[places]
+        .set(positions, mode="promise_in_bounds", unique_indices=True)
+    )
     return packed, jnp.sum(flags, dtype=jnp.int32)
 
 

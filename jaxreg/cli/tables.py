@@ -9,7 +9,7 @@ import pandas as pd
 
 _GAPS = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
 _SPLIT_MARKER = "is_train"
-_NUMBER_LIKE = r"\s*[-+−(]?[$€£]?\s*\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%€)]?\s*"  # noqa: RUF001
+_NUMBER_LIKE = r"\s*[-+−(]?[$€£]?\s*\d[\d.,'\s]*([eE][-+]?\d+)?\s*[-%€)]?\s*"  # noqa: RUF001
 _FEWEST_ROWS_FOR_IDENTIFIERS = 20
 
 
@@ -46,7 +46,8 @@ def prepare(
             nearest = difflib.get_close_matches(name, table.columns, n=5, cutoff=0)
             raise ValueError(
                 f"There is no column {name!r}. The closest names are "
-                f"{', '.join(map(repr, nearest))}."
+                f"{', '.join(map(repr, nearest))}. "
+                "A file's first line must name the columns, and every line must have as many."
             )
     labelled = table[table[target].notna()]
     if len(labelled) < 2:
@@ -60,12 +61,19 @@ def prepare(
             "Choose a numeric column."
         )
 
+    y = labelled[target].to_numpy(float)
+    if len(y) >= 10 and np.isclose(y[-1], y[:-1].sum(), atol=0) and abs(y[-1]) > abs(y[:-1]).max():
+        raise ValueError(f"The last row's {target!r} is the total of the others. Delete that row.")
+
     X = labelled.drop(columns=[target, *drop, _SPLIT_MARKER], errors="ignore")
+    empty = list(X.columns[X.isna().all()])
+    X = X.drop(columns=empty)
     X = X.astype({name: "category" for name in categories if name in X})
     text = [name for name in X if X[name].dtype.kind == "O" and name not in categories]
-    identifiers = [name for name in text if _is_identifier(X[name])]
     for name in text:
+        X[name] = X[name].map(lambda label: str(label).strip(), na_action="ignore")
         _refuse_numbers_as_text(X[name])
+    identifiers = [name for name in text if _is_identifier(X[name])]
     X = X.drop(columns=identifiers)
     if X.shape[1] == 0:
         raise ValueError(f"No column is left to predict {target!r} from.")
@@ -79,11 +87,13 @@ def prepare(
         notes.append(f"Left out {len(table) - len(labelled):,} rows without a target.")
     if _SPLIT_MARKER in table and target != _SPLIT_MARKER:
         notes.append(f"Left out {_SPLIT_MARKER}, which marks a split.")
+    if empty:
+        notes.append(f"Left out as empty: {', '.join(empty)}.")
     if identifiers:
         notes.append(
             f"Left out as identifiers: {', '.join(identifiers)}. Keep one with --category."
         )
-    return X, labelled[target].to_numpy(float), notes
+    return X, y, notes
 
 
 def _is_identifier(column: pd.Series) -> bool:

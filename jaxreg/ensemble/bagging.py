@@ -83,7 +83,9 @@ def member_keys(key: Array, numbers: Array) -> Array:
 def bootstrap_counts(key: Array, weights: Array) -> Array:
     """How often each row is drawn, in as many draws as there are rows of positive weight."""
     rows, n_used = true_positions(weights > 0)
-    draws = materialize(jax.random.randint(key, rows.shape, 0, n_used, jnp.int32))
+    # The remainder's bias is below rows / 2^32, at half the cost of `randint`.
+    bits = jax.random.bits(key, rows.shape, jnp.uint32)
+    draws = materialize(lax.rem(bits, jnp.maximum(n_used, 1).astype(jnp.uint32)).astype(jnp.int32))
     return add_at(
         jnp.zeros_like(rows), take(rows, draws), (arange(len(rows)) < n_used).astype(jnp.int32)
     )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Literal
 
 import narwhals.stable.v2 as nw
@@ -156,12 +157,23 @@ def _read(series: pd.Series) -> tuple[Column, np.ndarray]:
     if kind == "m":
         return Column(name, "duration"), series.to_numpy() / _DAY
     try:
-        codes, levels = pd.factorize(series.values, sort=True)
+        codes, levels = _factorize(series, sort=True)
     except TypeError as error:
         raise ValueError(
             f"Column {name!r} holds neither numbers nor labels ({error}). Drop it."
         ) from None
-    return Column(name, "category", tuple(levels.tolist())), np.where(codes < 0, np.nan, codes)
+    return Column(name, "category", tuple(levels)), np.where(codes < 0, np.nan, codes)
+
+
+def _factorize(series: pd.Series, *, sort: bool) -> tuple[np.ndarray, list[Any]]:
+    """Codes, with -1 for a gap, and the labels that occur."""
+    values = series.values
+    if not isinstance(values, pd.Categorical):
+        codes, labels = pd.factorize(values, sort=sort)
+        return codes, labels.tolist()
+    labels, codes = values.categories.tolist(), values.codes.astype(np.intp)
+    occurs = np.bincount(codes + 1, minlength=len(labels) + 1)[1:] > 0
+    return np.append(np.cumsum(occurs) - 1, -1)[codes], list(compress(labels, occurs))
 
 
 def _recode(series: pd.Series, trained: Column) -> np.ndarray:
@@ -175,9 +187,8 @@ def _recode(series: pd.Series, trained: Column) -> np.ndarray:
                 f"such as {series.dropna().iloc[0]!r}. Convert it."
             )
         return values
-    codes, labels = pd.factorize(series.values)
+    codes, labels = _factorize(series, sort=False)
     code_of = {label: code for code, label in enumerate(trained.levels)}
-    labels = labels.tolist()
     if unseen := [label for label in labels if label not in code_of]:
         warnings.warn(
             f"Column {series.name!r} holds {listed(unseen)}, never seen in training and treated "

@@ -28,8 +28,8 @@ from jaxreg.tree.growth import Plan
 from jaxreg.tree.routing import Queries, Router
 
 # Each call sets up its own working memory, so it grows several trees where that stays brief.
-_MOST_TREES_PER_CALL, _MOST_ROWS_PER_CALL = 5, 600_000
-_SMALL_TABLE_ROWS = 16384
+_MOST_TREES_PER_CALL, _MOST_WORK_PER_CALL = 10, 1_400_000  # in rows and nodes
+_SMALL_TABLE_ROWS, _SMALL_TREES_PER_CALL = 16384, 5
 _FEWEST_QUERIES_FOR_THREADS = 256
 
 
@@ -58,14 +58,16 @@ def _grow_group(
     return _Group(routers, trees.n_nodes, gains, trees.status, predictions, unseen)
 
 
-def _grouping(n_rows: int, n_trees: int, n_threads: int) -> tuple[int, int]:
+def _grouping(n_rows: int, n_nodes: int, n_trees: int, n_threads: int) -> tuple[int, int]:
     """The trees to grow per call, and to store together.
 
     The second sets the order in which predictions are summed, so it ignores the threads.
     """
     if n_rows <= _SMALL_TABLE_ROWS:
-        return _MOST_TREES_PER_CALL, _MOST_TREES_PER_CALL
-    most = min(_MOST_TREES_PER_CALL, _MOST_ROWS_PER_CALL // n_rows, n_trees // (2 * n_threads))
+        return _SMALL_TREES_PER_CALL, _SMALL_TREES_PER_CALL
+    most = min(
+        _MOST_TREES_PER_CALL, _MOST_WORK_PER_CALL // (n_rows + n_nodes), n_trees // (2 * n_threads)
+    )
     return next(size for size in range(max(most, 1), 0, -1) if n_trees % size == 0), 1
 
 
@@ -139,7 +141,9 @@ class BaggedTrees(TreeRegressor):
             plan=plan,
             missing=self.missing,
         )
-        per_call, per_group = _grouping(len(sample.y), n_trees, thread_count(self.n_jobs))
+        per_call, per_group = _grouping(
+            len(sample.y), plan.max_nodes, n_trees, thread_count(self.n_jobs)
+        )
 
         def grow_from(first: int) -> tuple[_Group, list[Router]]:
             group = to_numpy(grow(sample, seed, np.arange(first, first + per_call, dtype=np.int32)))

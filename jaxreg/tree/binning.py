@@ -13,7 +13,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.indexing import arange, as_words, put_where, running_count, take, take_flat
+from jaxreg._numerics.indexing import (
+    arange,
+    as_words,
+    put_where,
+    running_count,
+    take,
+    take_flat,
+    take_rows,
+)
 from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_traced
 from jaxreg._numerics.loops import map_blocks
 from jaxreg._numerics.status import Status, flag
@@ -30,8 +38,8 @@ class Binned(eqx.Module):
 
     X: Array
     codes: Array  # spare columns, which fill the vector lanes, repeat the first
-    words: Array  # the same, for reading whole rows
-    by_column: Array | None  # and transposed, if the cache cannot hold them
+    words: Array | None  # for a table larger than the cache: the same, for reading whole rows
+    by_column: Array | None  # and transposed, for reading one column
     lowest: Array  # the smallest value in each cell
     highest: Array
     layout: Layout
@@ -40,6 +48,11 @@ class Binned(eqx.Module):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.X.shape
+
+    def row_codes(self, rows: Array) -> Array:
+        if self.words is None:
+            return take(self.codes, rows)
+        return take_rows(self.words, rows, self.codes.dtype)
 
     def code(self, row: Array, column: Array) -> Array:
         if self.by_column is None:
@@ -205,9 +218,12 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
     if categorical.any():
         is_level = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
         invalid |= categorical & ~jnp.isnan(X) & ~is_level
-    by_column = codes.T if codes.size > _CACHED_CODES else None
     status = flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
-    return Binned(X[:0], codes, as_words(codes), by_column, lowest, highest, layout, status)
+    return Binned(X[:0], *code_tables(codes), lowest, highest, layout, status)
+
+
+def code_tables(codes: Array) -> tuple[Array, Array | None, Array | None]:
+    return (codes, as_words(codes), codes.T) if codes.size > _CACHED_CODES else (codes, None, None)
 
 
 def stored_columns(n_columns: int) -> np.ndarray:

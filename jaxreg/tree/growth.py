@@ -18,7 +18,8 @@ from jaxreg.tree.layout import STRIP, Layout
 from jaxreg.tree.slices import Slices
 from jaxreg.tree.splits import Batch, Problem, Split, Workspace
 
-_PAIRWISE_SIZES = (4, 12, 32)
+# Each size costs compilation, which only the many small nodes of single-row leaves repay.
+_PAIRWISE_SIZES, _FEW_PAIRWISE_SIZES = (4, 12, 20, 32), (8, 32)
 _SORT_COST = 100  # of ordering a level of a long column, in scanned cells
 
 
@@ -77,9 +78,9 @@ def batch_size(budget: int, cost: int, most_nodes: int) -> int:
     return max(min(round_up(budget // cost + 1) // 2, round_up(most_nodes)), 2)
 
 
-def _searches(layout: Layout, n_rows: int, plan: Plan) -> list[_Search]:
+def _searches(problem: Problem, n_rows: int, plan: Plan) -> list[_Search]:
     """The search for each range of node sizes, smallest first."""
-    searches = []
+    layout, searches = problem.bins.layout, []
     smallest = 2
 
     def add(most_rows: int, budget: int, cost: int, split_nodes: Callable[..., Any]) -> None:
@@ -96,7 +97,7 @@ def _searches(layout: Layout, n_rows: int, plan: Plan) -> list[_Search]:
     if plan.order_at_nodes:
         sizes.insert(0, STRIP)
     else:
-        for size in _PAIRWISE_SIZES:
+        for size in _PAIRWISE_SIZES if problem.min_leaf is None else _FEW_PAIRWISE_SIZES:
             pairwise = partial(pairwise_search.split_nodes, size=size)
             add(size, 2 * plan.tiles.table_values, size * plan.n_drawn, pairwise)
     for size in sizes:
@@ -207,7 +208,7 @@ def grow(
     problem: Problem, rows: Array, n_used: Array, min_split: Array, max_depth: Array, plan: Plan
 ) -> Skeleton:
     """Split nodes until none can be. The root owns the first `n_used` of `rows`."""
-    searches = _searches(problem.bins.layout, max(len(rows), 2), plan)
+    searches = _searches(problem, max(len(rows), 2), plan)
     grower = _Grower(problem, searches, min_split, max_depth, plan)
     kept = subtraction.nothing_kept(problem) if plan.n_drawn == problem.bins.shape[1] else None
     queue_size, n_queues = min(len(rows), plan.max_nodes), len(searches) + 1

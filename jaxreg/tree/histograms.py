@@ -1,6 +1,7 @@
 """Sum nodes' rows into histogram cells."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,6 @@ from jaxreg._numerics.indexing import (
     put_where,
     take,
     take_flat,
-    take_rows,
 )
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.layout import STRIP, Layout, make_layout
@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     layout: Layout
     table: Array
     table_row: Callable[[Chunks], Array]
-    words: Array | None = None  # for a table that may not be in cache
+    read_rows: Callable[[Array], Array]
 
 
 class Histograms(NamedTuple):
@@ -71,7 +71,7 @@ def cells_for(bins: Binned, rows: Array, nodes: Slices, size: int | None) -> Cel
     Ranks keep a histogram as small as its node, however many bins the table has.
     """
     if size is None:
-        return Cells(bins.layout, bins.codes, lambda chunks: chunks.rows, bins.words)
+        return Cells(bins.layout, bins.codes, lambda chunks: chunks.rows, bins.row_codes)
     layout = local_layout(bins.layout, size)
     chunks = whole_nodes(rows, nodes, size)
     codes = take(bins.codes, chunks.rows)[..., : bins.shape[1]]
@@ -83,7 +83,12 @@ def cells_for(bins: Binned, rows: Array, nodes: Slices, size: int | None) -> Cel
     )
     table = (layout.first_cell + jnp.where(keeps_own, own, rank)).astype(layout.code_dtype)
     table = table.reshape(-1, codes.shape[-1])
-    return Cells(layout, table, lambda chunks: chunks.slot[:, None] * size + chunks.offset)
+    return Cells(
+        layout,
+        table,
+        lambda chunks: chunks.slot[:, None] * size + chunks.offset,
+        partial(take, table),
+    )
 
 
 def decoder(
@@ -131,10 +136,8 @@ def add_rows(
     )
     if columns is not None:
         codes = take_flat(cells.table, row[:, None], take(columns, slot))
-    elif cells.words is None:
-        codes = take(cells.table, row)
     else:
-        codes = take_rows(cells.words, row, cells.table.dtype)[:, : len(cells.layout.n_levels)]
+        codes = cells.read_rows(row)[:, : len(cells.layout.n_levels)]
     index = lax.optimization_barrier(base[:, None] + cells.layout.offset(codes))
     return jax.tree.map(lambda h, v: add_at(h, index, v[:, None]), flat, values)
 

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import add_at, arange, as_words, take
-from jaxreg.tree.binning import Binned
+from jaxreg._numerics.indexing import add_at, arange, take
+from jaxreg.tree.binning import Binned, code_tables
 from jaxreg.tree.histograms import cell_codes
 from jaxreg.tree.layout import STRIP, Layout
 
@@ -73,5 +73,5 @@ def recoded(bins: Binned, new_code: Array) -> Binned:
     """The table with its categorical columns made ordinal."""
     recode = jnp.concatenate([new_code, arange(bins.layout.n_cells)[len(new_code) :]])
     codes = take(materialize(recode.astype(bins.codes.dtype)), bins.codes.astype(jnp.int32))
-    by_column = None if bins.by_column is None else codes.T
-    return replace(bins, codes=codes, words=as_words(codes), by_column=by_column)
+    codes, words, by_column = code_tables(codes)
+    return replace(bins, codes=codes, words=words, by_column=by_column)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import arange, take, take_flat, take_rows
+from jaxreg._numerics.indexing import arange, take, take_flat
 from jaxreg.tree import splits
 from jaxreg.tree.binning import stored_columns
 from jaxreg.tree.slices import divide, whole_nodes
@@ -30,7 +30,7 @@ def split_nodes(
     seeds = splits.node_seeds(problem, nodes)
     columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
     if columns is None:
-        codes = take_rows(problem.bins.words, chunks.rows, table.dtype)
+        codes = problem.bins.row_codes(chunks.rows)
         columns = jnp.broadcast_to(stored_columns(n_drawn), (len(codes), table.shape[1]))
     else:
         columns = columns[:, stored_columns(n_drawn)]
