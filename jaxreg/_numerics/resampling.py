@@ -25,7 +25,7 @@ def fold_numbers(folds: Any, n_rows: int, n_folds: int | None) -> tuple[Array, i
     return jnp.asarray(folds, jnp.int32), n_folds
 
 
-def select_simplest(error: Array, standard_error: Array, rule: str) -> Array:
+def select_simplest(error: Any, standard_error: Any, rule: str) -> Any:
     """Among models in order of complexity, the best, or with "1se" the first about as good."""
-    best = jnp.argmin(error)
-    return best if rule == "min" else jnp.argmax(error <= error[best] + standard_error[best])
+    best = error.argmin()
+    return best if rule == "min" else (error <= error[best] + standard_error[best]).argmax()

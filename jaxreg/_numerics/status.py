@@ -17,6 +17,9 @@ class Status(IntEnum):
     INVALID_SETTING = 4
     INVALID_FOLDS = 5
     TOO_MANY_NODES = 6
+    TOO_MANY_ACTIVE = 7
+    NOT_CONVERGED = 8
+    RANK_DEFICIENT = 9
 
     @property
     def message(self) -> str:
@@ -26,14 +29,20 @@ class Status(IntEnum):
 _MESSAGES = {
     Status.OK: "The fit succeeded.",
     Status.INVALID_X: (
-        "X holds an infinite value, or a categorical code outside 0 to n_levels - 1. "
-        "Correct it, or write NaN for a gap."
+        "X holds infinity, NaN where the model takes no gaps, or a level code outside 0 to "
+        "n_levels - 1. Correct it, or give the row weight 0."
     ),
     Status.INVALID_Y: "y holds NaN or infinity. Drop those rows or give them weight 0.",
     Status.INVALID_WEIGHTS: "Weights must be finite and non-negative, and one must be positive.",
-    Status.INVALID_SETTING: "A numeric setting is negative or NaN. Give a value of 0 or more.",
+    Status.INVALID_SETTING: "A setting is NaN or out of range, or bounds are crossed. Correct it.",
     Status.INVALID_FOLDS: "Traced fold numbers must run from 0 to n_folds - 1.",
     Status.TOO_MANY_NODES: "The tree outgrew its node table. Raise max_nodes.",
+    Status.TOO_MANY_ACTIVE: "Too many coefficients are non-zero. Raise max_active or the L1 penalty.",
+    Status.NOT_CONVERGED: "The fit did not reach its optimum. Raise max_iter, or add a penalty.",
+    Status.RANK_DEFICIENT: (
+        "The columns are collinear: predictions are right, but some coefficients are not unique. "
+        "Drop a column or add an L2 penalty."
+    ),
 }
 
 

@@ -11,11 +11,20 @@ class Tiles:
     table_values: int  # values of X read per step
     rows: int  # rows moved or routed per step
     nodes: int  # node records updated per step
+    matrix_values: int  # values of X multiplied per step
 
 
 # A CPU wants its working set in cache. A GPU wants few, wide launches.
-CPU = Tiles(histogram_cells=1 << 15, table_values=1 << 13, rows=1 << 9, nodes=1 << 6)
-GPU = Tiles(histogram_cells=1 << 22, table_values=1 << 23, rows=1 << 20, nodes=1 << 16)
+CPU = Tiles(
+    histogram_cells=1 << 15, table_values=1 << 13, rows=1 << 9, nodes=1 << 6, matrix_values=1 << 16
+)
+GPU = Tiles(
+    histogram_cells=1 << 22,
+    table_values=1 << 23,
+    rows=1 << 20,
+    nodes=1 << 16,
+    matrix_values=1 << 26,
+)
 
 
 def for_backend() -> Tiles:

@@ -1,8 +1,30 @@
 """scikit-learn estimators over the JAX core."""
 
 from jaxreg.estimators._columns import UnseenLevelWarning
+from jaxreg.estimators._linear_base import RankWarning
+from jaxreg.estimators._summary import Summary
 from jaxreg.estimators.bagged_trees import BaggedTrees
+from jaxreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
+from jaxreg.estimators.least_squares import ElasticNet, Lasso, LinearRegression, Ridge
+from jaxreg.estimators.ridge_cv import RidgeCV
+from jaxreg.estimators.robust import QuantileRegression, RobustRegression
 from jaxreg.estimators.tree import RegressionTree
 from jaxreg.estimators.tree_cv import RegressionTreeCV
 
-__all__ = ["BaggedTrees", "RegressionTree", "RegressionTreeCV", "UnseenLevelWarning"]
+__all__ = [
+    "BaggedTrees",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "QuantileRegression",
+    "RankWarning",
+    "RegressionTree",
+    "RegressionTreeCV",
+    "Ridge",
+    "RidgeCV",
+    "RobustRegression",
+    "Summary",
+    "UnseenLevelWarning",
+]

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.estimators import _columns
 from jaxreg.estimators._columns import Columns
@@ -20,16 +19,20 @@ class Training(NamedTuple):
 
 
 class Regressor(RegressorMixin, BaseEstimator):
-    def _check_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+    _takes_many_targets = False
+
+    def _check_training(
+        self, X: Any, y: Any, sample_weight: Any, unseen: float = np.nan
+    ) -> Training:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         columns, matrix = _columns.learn(X)
-        y = _row_values(y, "y", len(matrix), "Drop those rows.")
-        weights = _checked_weights(sample_weight, len(matrix))
+        y = _row_values(y, "y", len(matrix), "Drop those rows.", self._takes_many_targets)
+        weights = checked_weights(sample_weight, len(matrix))
         if not weights.all():
-            columns, matrix = _columns.without_unused_levels(columns, matrix, weights > 0)
+            columns, matrix = _columns.without_unused_levels(columns, matrix, weights > 0, unseen)
         return Training(columns, matrix, y, weights)
 
     def _remember(self, columns: Columns) -> None:
@@ -39,10 +42,6 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if columns.named and all(isinstance(name, str) for name in columns.names):
             self.feature_names_in_ = np.array(columns.names, object)
-
-    def _check_queries(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._columns.encode(X, type(self).__name__)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_columns")
@@ -60,21 +59,21 @@ def check_non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
-def _row_values(values: Any, name: str, n_rows: int, remedy: str) -> np.ndarray:
+def _row_values(values: Any, name: str, n_rows: int, remedy: str, many: bool = False) -> np.ndarray:
     try:
         values = check_array(
             values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, ensure_min_samples=0
         )
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name} must hold one number per row: {error}") from None
-    if values.shape not in ((n_rows,), (n_rows, 1)):
+    if values.shape not in ((n_rows,), (n_rows, values.shape[-1] if many else 1)):
         raise ValueError(
             f"{name} has shape {values.shape}, but X has {n_rows} rows. Pass one value per row."
         )
-    values = column_or_1d(values, warn=True)
-    bad = np.flatnonzero(~np.isfinite(values))
+    values = values if many else column_or_1d(values, warn=True)
+    bad = np.nonzero(~np.isfinite(values))[0]
     if len(bad):
-        what = "NaN" if np.isnan(values[bad[0]]) else "infinity"
+        what = "NaN" if np.isnan(values[bad[0]]).any() else "infinity"
         raise ValueError(
             f"{name} contains {what} at row {bad[0]}; {len(bad)} of its values are not finite. "
             f"{remedy}"
@@ -82,7 +81,7 @@ def _row_values(values: Any, name: str, n_rows: int, remedy: str) -> np.ndarray:
     return values
 
 
-def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(n_rows)
     if isinstance(sample_weight, Real):

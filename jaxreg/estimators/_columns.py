@@ -38,13 +38,13 @@ class Columns:
     def names(self) -> list[Any]:
         return [column.name for column in self.items]
 
-    def encode(self, X: Any, owner: str) -> np.ndarray:
-        """The matrix of new rows. A label that training never saw becomes a gap."""
+    def encode(self, X: Any, owner: str, unseen: float = np.nan) -> np.ndarray:
+        """The matrix of new rows. A label that training never saw gets the code `unseen`."""
         frame = _as_frame(X)
         if frame is None and all(column.kind == "number" for column in self.items):
             matrix = _as_matrix(X)
             self._check_width(matrix.shape[1], owner)
-            return self._finite(matrix)
+            return matrix
         if frame is None:
             raise ValueError(
                 f"{owner} was fitted on a data frame with text or dates. Pass a data frame."
@@ -57,9 +57,10 @@ class Columns:
                 f"X lacks columns that {owner} was fitted on: {listed(absent)}. Add them."
             )
         values = [
-            _recode(frame[name], column) for name, column in zip(names, self.items, strict=True)
+            _recode(frame[name], column, unseen)
+            for name, column in zip(names, self.items, strict=True)
         ]
-        return self._finite(np.array(values).T)
+        return np.array(values).T
 
     def _check_width(self, width: int, owner: str) -> None:
         if width != len(self.items):
@@ -68,14 +69,13 @@ class Columns:
                 "input."
             )
 
-    def _finite(self, matrix: np.ndarray) -> np.ndarray:
+    def refuse_infinity(self, matrix: np.ndarray) -> None:
         if np.isinf(matrix).any():
             row, column = np.argwhere(np.isinf(matrix))[0]
             raise ValueError(
                 f"X contains infinity in column {self.names[column]!r}, first at row {row}. "
-                "Replace it with a finite value, or with NaN for a gap."
+                "Replace it with a finite value, or drop the row."
             )
-        return matrix
 
 
 def learn(X: Any) -> tuple[Columns, np.ndarray]:
@@ -87,11 +87,11 @@ def learn(X: Any) -> tuple[Columns, np.ndarray]:
     else:
         items, values = zip(*(_read(series) for series in frame.values()), strict=True)
         columns, matrix = Columns(items, named=True), np.array(values).T
-    return columns, columns._finite(matrix)
+    return columns, matrix
 
 
 def without_unused_levels(
-    columns: Columns, matrix: np.ndarray, used: np.ndarray
+    columns: Columns, matrix: np.ndarray, used: np.ndarray, unseen: float
 ) -> tuple[Columns, np.ndarray]:
     """Forget the labels that only rows of weight 0 carry."""
     items = list(columns.items)
@@ -99,9 +99,9 @@ def without_unused_levels(
         if column.levels:
             kept = np.unique(matrix[used & ~np.isnan(matrix[:, j]), j])
             items[j] = replace(column, levels=tuple(column.levels[int(code)] for code in kept))
-            matrix[:, j] = np.where(
-                np.isin(matrix[:, j], kept), np.searchsorted(kept, matrix[:, j]), np.nan
-            )
+            codes = matrix[:, j]
+            others = np.where(np.isnan(codes), np.nan, unseen)
+            matrix[:, j] = np.where(np.isin(codes, kept), np.searchsorted(kept, codes), others)
     return replace(columns, items=tuple(items)), matrix
 
 
@@ -112,7 +112,9 @@ def listed(labels: Sequence[Any], most: int = 5) -> str:
 
 def _as_matrix(X: Any) -> np.ndarray:
     try:
-        return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+        return check_array(
+            X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="X"
+        )
     except ValueError as error:
         if "could not convert string" in str(error):
             raise ValueError(
@@ -176,7 +178,7 @@ def _factorize(series: pd.Series, *, sort: bool) -> tuple[np.ndarray, list[Any]]
     return np.append(np.cumsum(occurs) - 1, -1)[codes], list(compress(labels, occurs))
 
 
-def _recode(series: pd.Series, trained: Column) -> np.ndarray:
+def _recode(series: pd.Series, trained: Column, unseen: float) -> np.ndarray:
     if trained.kind != "category":
         if isinstance(series.dtype, pd.CategoricalDtype):
             series = series.astype(object)
@@ -189,11 +191,11 @@ def _recode(series: pd.Series, trained: Column) -> np.ndarray:
         return values
     codes, labels = _factorize(series, sort=False)
     code_of = {label: code for code, label in enumerate(trained.levels)}
-    if unseen := [label for label in labels if label not in code_of]:
+    if new_labels := [label for label in labels if label not in code_of]:
         warnings.warn(
-            f"Column {series.name!r} holds {listed(unseen)}, never seen in training and treated "
-            "as missing.",
+            f"Column {series.name!r} holds {listed(new_labels)}, never seen in training. "
+            f"That counts as {'a gap' if np.isnan(unseen) else 'the average level'}.",
             UnseenLevelWarning,
             stacklevel=2,
         )
-    return np.array([*(code_of.get(label, np.nan) for label in labels), np.nan])[codes]
+    return np.array([*(code_of.get(label, unseen) for label in labels), np.nan])[codes]

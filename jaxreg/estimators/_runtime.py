@@ -59,24 +59,30 @@ def raise_on_failure(status: Any) -> None:
             raise ValueError(Status(int(code)).message)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+    skip = -memory.ctypes.data % _ALIGNMENT
+    return memory[skip : skip + n_bytes].view(dtype).reshape(shape)
+
+
 def aligned_copy(values: np.ndarray, n_rows: int | None = None) -> np.ndarray:
     """A copy that JAX can read in place, filled up to `n_rows` with zeros."""
     shape = values.shape if n_rows is None else (n_rows, *values.shape[1:])
-    n_bytes = math.prod(shape) * values.itemsize
-    memory = np.empty(n_bytes + _ALIGNMENT, np.uint8)
-    skip = -memory.ctypes.data % _ALIGNMENT
-    result = memory[skip : skip + n_bytes].view(values.dtype).reshape(shape)
+    result = aligned_empty(shape, values.dtype)
     result[: len(values)] = values
     result[len(values) :] = 0
     return result
 
 
 def padded(values: np.ndarray, n_rows: int) -> jax.Array:
-    return jax.device_put(aligned_copy(values, n_rows), may_alias=True)
+    return jax.device_put(
+        aligned_copy(values.astype(np.float64, copy=False), n_rows), may_alias=True
+    )
 
 
 def training_size(n_rows: int) -> int:
-    return max(round_up(n_rows, 1 if n_rows <= 2048 else 4), 256)
+    return max(round_up(n_rows, 1 if n_rows <= 2048 else 4 if n_rows <= 1 << 16 else 16), 256)
 
 
 def map_query_blocks(function: Callable[[jax.Array, Any], Any], X: np.ndarray) -> np.ndarray:
@@ -103,7 +109,7 @@ def map_in_order(
     try:
         for item in items:
             pending.append(pool.submit(in_float64(function), item))
-            if len(pending) > 2 * n_threads:
+            if len(pending) > n_threads + n_threads // 2:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._numerics.indexing import ceil_divide, round_up
 from jaxreg._numerics.inputs import check_choice
@@ -35,8 +36,15 @@ class TreeRegressor(Regressor):
         tags.input_tags.allow_nan = True
         return tags
 
+    def _check_queries(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        matrix = self._columns.encode(X, type(self).__name__)
+        self._columns.refuse_infinity(matrix)
+        return matrix
+
     def _sample(self, training: Training) -> Sample:
         check_choice("missing", self.missing, fitting.MISSING_RULES)
+        training.columns.refuse_infinity(training.X)
         size = training_size(len(training.y))
         X, y, weights = (padded(values, size) for values in training[1:])
         # Spare levels cost nothing, and let similar tables share a compiled program.

@@ -3,17 +3,15 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, KFold, check_cv
 
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.inputs import check_choice
-from jaxreg.estimators._base import Training, check_integer
+from jaxreg.estimators._folds import Split, make_splits
 from jaxreg.estimators._runtime import compiled, in_float64, map_in_order, padded, to_numpy
 from jaxreg.estimators._tree_base import Sample, checked_limits
 from jaxreg.estimators.tree import SingleTree, table_frame
@@ -23,7 +21,6 @@ from jaxreg.tree.fitting import Grown, Limits, Missing
 from jaxreg.tree.growth import Plan
 from jaxreg.tree.validation import Fold
 
-_Split = tuple[np.ndarray, np.ndarray]
 _SMALLEST_OUTLINE = 128
 
 _cp_ratio = compiled(validation.cp_ratio)
@@ -84,7 +81,7 @@ class RegressionTreeCV(SingleTree):
         settings = self._settings()
         grid = [checked_limits(self.cp, depth, split, leaf) for split, leaf, depth in settings]
         training = self._check_training(X, y, sample_weight)
-        splits = self._splits(training, groups)
+        splits = make_splits(self.cv, self.random_state, *training[1:], groups)
         sample = self._sample(training)
         plan = fitting.make_plan(sample.bins, _loosest(grid))
         cells = self._cross_validate(sample, splits, grid, plan)
@@ -118,32 +115,8 @@ class RegressionTreeCV(SingleTree):
                 raise ValueError(f"{name} is an empty sequence. Give at least one value.")
         return list(itertools.product(*axes))
 
-    def _splits(self, training: Training, groups: Any) -> list[_Split]:
-        used = training.weights > 0
-        if isinstance(self.cv, Integral):
-            rows = np.flatnonzero(used)
-            n_folds = min(check_integer("cv", self.cv, 2), len(rows))
-            if len(rows) == 1:
-                return [(rows, rows)]
-            kind = KFold if groups is None else GroupKFold
-            splitter = kind(n_folds, shuffle=True, random_state=self.random_state)
-            labels = None if groups is None else np.asarray(groups)[rows]
-            return [(rows[a], rows[b]) for a, b in splitter.split(rows, groups=labels)]
-        every_row = np.arange(len(used))
-        splits = [
-            (every_row[a], every_row[b])
-            for a, b in check_cv(self.cv).split(training.X, training.y, groups)
-        ]
-        if not all(used[train].any() for train, _ in splits) or not any(
-            used[test].any() for _, test in splits
-        ):
-            raise ValueError(
-                "cv must give every split rows of positive weight to train on, and some to test on."
-            )
-        return splits
-
     def _cross_validate(
-        self, sample: Sample, splits: list[_Split], grid: list[Limits], plan: Plan
+        self, sample: Sample, splits: list[Split], grid: list[Limits], plan: Plan
     ) -> list[_Cell]:
         # The other two limits only truncate a tree, so cells with one leaf size share their trees.
         by_leaf: dict[int, list[Limits]] = {}
@@ -167,7 +140,7 @@ class RegressionTreeCV(SingleTree):
         results.close()
         return [cells[limits] for limits in grid]
 
-    def _run_fold(self, sample: Sample, split: _Split, limits: Limits, plan: Plan) -> Fold:
+    def _run_fold(self, sample: Sample, split: Split, limits: Limits, plan: Plan) -> Fold:
         bins, y, weights = sample
         training, held_out = (
             padded(np.bincount(rows, minlength=len(y)) * np.asarray(weights), len(y))

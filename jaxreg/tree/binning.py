@@ -213,7 +213,7 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
         codes = jnp.where(jnp.isnan(values), layout.first_cell, codes)
         return codes.astype(layout.code_dtype)[:, stored_columns(X.shape[1])]
 
-    codes = map_blocks(encode_rows, len(X), max(tiles.for_backend().table_values // X.shape[1], 1))
+    codes = map_blocks(encode_rows, len(X), max(tiles.for_backend().matrix_values // X.shape[1], 1))
     invalid = jnp.isinf(X)
     if categorical.any():
         is_level = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)

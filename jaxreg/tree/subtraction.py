@@ -16,7 +16,7 @@ from jaxreg.tree.layout import Layout
 from jaxreg.tree.slices import Slices
 from jaxreg.tree.splits import Problem
 
-_FEWEST_KEPT, _MOST_KEPT = 8, 64
+_FEWEST_KEPT, _MOST_KEPT = 8, 128
 
 
 class Kept(NamedTuple):

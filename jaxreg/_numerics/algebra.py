@@ -1,0 +1,39 @@
+"""Products at full precision, and branches that also work on the host."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._numerics.inputs import is_traced
+
+Result = TypeVar("Result")
+
+
+def dot(a: Any, b: Any) -> Any:
+    """`a @ b`, which a GPU would otherwise round to TF32."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a @ b
+    return jnp.matmul(a, b, precision="highest")
+
+
+def cholesky(matrix: Array) -> Array:
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def cholesky_solve(lower: Array, values: Array) -> Array:
+    columns = values.reshape(len(values), -1)
+    for transposed in (False, True):
+        columns = lax.linalg.triangular_solve(
+            lower, columns, left_side=True, lower=True, transpose_a=transposed
+        )
+    return columns.reshape(values.shape)
+
+
+def branch(condition: Any, if_true: Callable[[], Result], if_false: Callable[[], Result]) -> Result:
+    """`lax.cond`, but a known condition neither traces nor compiles the other side."""
+    if is_traced(condition):
+        return lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()

@@ -1,0 +1,52 @@
+"""Weighted order statistics without sorting, which is slow in XLA."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.precision import sum_tolerance
+
+NORMAL_MAD = 0.6745
+
+
+def lowest_reaching(values: Array, weights: Array, wanted: Array) -> Array:
+    """The least of the non-negative `values` at or below which the weights sum to `wanted`.
+
+    Such floats order like their bits, so this bisects those, until one value is left.
+    """
+    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
+    bits = lax.bitcast_convert_type(values, integer)
+    lightest = jnp.min(jnp.where(weights > 0, weights, jnp.inf))
+
+    def unsettled(state: tuple[Array, Array, Array, Array]) -> Array:
+        low, high, below_low, below_high = state
+        return (high - low > 1) & (below_high - below_low > 1.5 * lightest)
+
+    def halve(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        low, high, below_low, below_high = state
+        middle = low + (high - low) // 2
+        below = jnp.sum(jnp.where(bits <= middle, weights, 0))
+        return lax.cond(
+            below >= wanted,
+            lambda: (low, middle, below_low, below),
+            lambda: (middle, high, below, below_high),
+        )
+
+    start = -jnp.ones((), integer), bits.max(), jnp.zeros_like(lightest), weights.sum()
+    high = lax.while_loop(unsettled, halve, start)[1]
+    return lax.bitcast_convert_type(
+        jnp.max(jnp.where((bits <= high) & (weights > 0), bits, 0)), values.dtype
+    )
+
+
+def middle_values(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The two non-negative values whose mean is the weighted median. Often they are one."""
+    half, margin = weights.sum() / 2, sum_tolerance(values.dtype) / 16
+    low = lowest_reaching(values, weights, half * (1 - margin))
+    is_halfway = jnp.sum(jnp.where(values <= low, weights, 0)) <= half * (1 + margin)
+    above = jnp.min(jnp.where((values > low) & (weights > 0), values, jnp.inf))
+    return low, jnp.where(is_halfway, above, low)
+
+
+def median_magnitude(values: Array, weights: Array) -> Array:
+    low, high = middle_values(jnp.abs(values), weights)
+    return low / 2 + high / 2

@@ -1,0 +1,158 @@
+"""What the linear estimators share."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jaxreg._numerics.status import Status
+from jaxreg.estimators import _design
+from jaxreg.estimators._base import Regressor
+from jaxreg.estimators._columns import listed
+from jaxreg.estimators._design import UNSEEN, Design
+from jaxreg.estimators._host_rows import HostRows
+from jaxreg.estimators._runtime import raise_on_failure, to_numpy
+from jaxreg.linear.model import LinearFit, Penalty
+
+_PREDICTED_VALUES = 1 << 16  # of X at a time
+
+
+class RankWarning(UserWarning):
+    """Columns are collinear, so some coefficients are not unique."""
+
+
+class Table(NamedTuple):
+    design: Design
+    rows: HostRows
+    is_single: bool  # whether y is one-dimensional
+
+
+class LinearRegressor(Regressor):
+    fit_intercept: bool
+    _fit: LinearFit
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._encoded(X)
+        # scikit-learn's users may assign to `coef_` and `intercept_`.
+        level = (
+            self._fit.level
+            + (self.intercept_ - self._fit.intercept)
+            + (self.coef_ - self._fit.coef) @ self._fit.origin
+        )
+        fit, step = (
+            replace(self._fit, coef=np.asarray(self.coef_), level=level),
+            max(_PREDICTED_VALUES // X.shape[1], 16),
+        )
+        with np.errstate(invalid="ignore"):
+            predicted = np.concatenate(
+                [fit.at(X[start : start + step]) for start in range(0, len(X), step)]
+            )
+        if not np.isfinite(predicted).all():
+            _design.refuse_gaps(self._columns, X)
+        return predicted
+
+    def _encoded(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._design.expand(self._columns.encode(X, type(self).__name__, unseen=UNSEEN))
+
+    def _table(self, X: Any, y: Any, sample_weight: Any, *, contrasts: bool) -> Table:
+        check_flag("fit_intercept", self.fit_intercept)
+        columns, codes, y, weights = self._check_training(X, y, sample_weight, unseen=UNSEEN)
+        design = _design.learn(
+            columns, codes, weights, contrasts=contrasts, intercept=bool(self.fit_intercept)
+        )
+        matrix = design.expand(codes)
+        if matrix.shape[1] == 0:
+            raise ValueError(
+                "Every column of X has a single level, so there is nothing to fit. Add a column that varies."
+            )
+        if not weights.all():  # Sums skip these rows, and so would miss their gaps.
+            _design.refuse_gaps(columns, codes)
+        n_jobs = getattr(self, "n_jobs", None) or -1
+        return Table(design, HostRows(matrix, y.reshape(len(y), -1), weights, n_jobs), y.ndim == 1)
+
+    def _penalty(self, design: Design, l1: float, l2: float) -> Penalty:
+        """Per encoded column, with whichever of `penalty_factor`, `bounds` and `positive` exist."""
+        factor = design.per_column(getattr(self, "penalty_factor", None), "penalty_factor", 1)
+        if not np.all((factor >= 0) & np.isfinite(factor)):
+            raise ValueError(
+                "penalty_factor must be finite and not negative. Give 0 for no penalty."
+            )
+        lower, upper = (
+            design.per_column(side, "bounds", default)
+            for side, default in zip(
+                _sides(getattr(self, "bounds", None)), (-np.inf, np.inf), strict=True
+            )
+        )
+        if check_flag("positive", getattr(self, "positive", False)):
+            lower = np.maximum(lower, 0)
+        crossed = ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)
+        if crossed.any():
+            j = np.argmax(crossed)
+            raise ValueError(
+                f"The bounds of {design.names[j]!r} are crossed: ({lower[j]}, {upper[j]}). Give lower <= upper."
+            )
+        return Penalty(l1 * factor, l2 * factor, lower, upper)
+
+    def _store(self, table: Table, fit: LinearFit) -> None:
+        """Keep a fit with one row of coefficients per target, or raise on its status."""
+        fit, names = to_numpy(fit), table.design.names
+        self._report(table, fit.status, [names[j] for j in np.flatnonzero(fit.collinear)])
+        if table.is_single:
+            fit = replace(fit, coef=fit.coef[0], level=fit.level[0])
+        self._fit, self._design = fit, table.design
+        self.coef_ = fit.coef.copy()
+        self.intercept_ = fit.intercept if self.fit_intercept else 0.0
+        self.coef_names_ = np.array(names, object)
+        self.n_iter_ = max(int(fit.n_iter), 1)
+        self._remember(table.design.columns)
+
+    def _report(self, table: Table, status: Any, collinear: list[str]) -> None:
+        if status == Status.INVALID_X:
+            _design.refuse_gaps(table.design.columns, table.rows.X)
+            raise ValueError(
+                "A column's values differ so much in size that their squares overflow. Rescale or correct them."
+            )
+        if status == Status.NOT_CONVERGED:
+            warnings.warn(
+                f"{type(self).__name__}: {Status.NOT_CONVERGED.message}",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        elif status == Status.RANK_DEFICIENT:
+            message = f"These columns are constant or collinear: {listed(collinear, 12)}. Predictions are right, but their coefficients are not unique. Drop one of them, or use Ridge."
+            warnings.warn(message, RankWarning, stacklevel=5)
+        else:
+            raise_on_failure(status)
+
+
+class ManyTargets:
+    """Marks an estimator whose y may have several columns."""
+
+    _takes_many_targets = True
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name}={value!r} is invalid. Give True or False.")
+    return bool(value)
+
+
+def _sides(bounds: Any) -> tuple[Any, ...]:
+    pairs = bounds.values() if isinstance(bounds, Mapping) else [bounds or (None, None)]
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ValueError(
+            f"bounds={bounds!r} is invalid. Give (lower, upper), or a dict of such pairs by column name."
+        )
+    if isinstance(bounds, Mapping):
+        return tuple({name: pair[side] for name, pair in bounds.items()} for side in (0, 1))
+    return tuple(bounds or (None, None))

@@ -1,0 +1,240 @@
+"""Least squares, plain or penalised. Objectives and arguments are scikit-learn's.
+
+Its arguments that only pick or tune a solver are accepted and have no effect, because every fit
+here runs to the optimum.
+"""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxreg.estimators._base import check_integer, check_non_negative
+from jaxreg.estimators._linear_base import LinearRegressor, ManyTargets, Table, check_flag
+from jaxreg.estimators._runtime import in_float64, to_numpy
+from jaxreg.estimators._summary import WithInference
+from jaxreg.linear import direct, penalized, squared
+from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.penalized import MAX_ITER
+from jaxreg.linear.scaling import Problem, problem_of, scaling_of
+
+
+class SquaredLoss(LinearRegressor):
+    def _solve(self, table: Table, penalty: Penalty, problem: Problem | None = None) -> LinearFit:
+        rows = table.rows
+        problem = problem or problem_of(rows, bool(self.fit_intercept))
+        method = squared.method_for(rows.shape, penalty)
+        return squared.solve(rows, problem, penalty, self._standardize(), method, self._max_iter())
+
+    def _standardize(self) -> bool:
+        return check_flag("standardize", getattr(self, "standardize", False))
+
+    def _max_iter(self) -> int:
+        given = getattr(self, "max_iter", None)
+        return MAX_ITER if given is None else check_integer("max_iter", given, 1)
+
+    def _store_with_gap(
+        self, table: Table, penalty: Penalty, problem: Problem, fit: LinearFit
+    ) -> None:
+        gap = np.array(penalized.duality_gap(problem, penalty, self._standardize(), fit.coef))
+        self._store(table, fit)
+        self.dual_gap_ = gap[0] if table.is_single else gap
+
+
+class LinearRegression(ManyTargets, SquaredLoss, WithInference):
+    """Minimise sum(w r^2), with R's statistics in `summary()`. `positive` keeps slopes from 0 up."""
+
+    def __init__(
+        self,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        *,
+        copy_X: bool = True,
+        tol: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+
+    @in_float64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        table = self._table(X, y, sample_weight, contrasts=True)
+        fit = self._solve(table, self._penalty(table.design, 0, 0))
+        self._keep(table, fit, is_plain=not self.positive)
+        self.rank_ = int(self._fit.rank)
+        return self
+
+    @property
+    @in_float64
+    def singular_(self) -> np.ndarray:
+        """The singular values of the centred, weighted columns."""
+        if getattr(self, "_rows", None) is None:
+            raise AttributeError("singular_ needs an unconstrained fit of one target.")
+        assert self._rows is not None
+        scaling = scaling_of(self._rows.whole(), self._rows.frame(), bool(self.fit_intercept))
+        factor = direct.triangle(self._rows, scaling) * scaling.spread * scaling.weight**0.5
+        return np.linalg.svd(np.asarray(factor)[: self._rows.n_rows, :-1], compute_uv=False)
+
+
+class Ridge(ManyTargets, SquaredLoss):
+    """Minimise sum(w r^2) + alpha * sum(f b^2), with one alpha or one per target.
+
+    Args:
+        standardize: Penalise the coefficients of columns scaled to unit deviation. `coef_` stays
+            in the columns' own units.
+        penalty_factor: f: one value per encoded column, or a dict by name, with 1 for the rest.
+        bounds: (lower, upper), each a number, None or one value per column; or a dict of pairs.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        max_iter: int | None = None,
+        copy_X: bool = True,
+        tol: Any = None,
+        solver: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.solver = solver
+        self.random_state = random_state
+
+    @in_float64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        alphas = [check_penalty("alpha", alpha) for alpha in np.ravel(self.alpha).tolist()]
+        table = self._table(X, y, sample_weight, contrasts=False)
+        self._store(
+            table,
+            solve_ridge(self, table, problem_of(table.rows, bool(self.fit_intercept)), alphas),
+        )
+        return self
+
+
+def solve_ridge(
+    model: SquaredLoss, table: Table, problem: Problem, alphas: list[float]
+) -> LinearFit:
+    """The fit with one alpha, or each target's with its own."""
+    if len(alphas) not in (1, table.rows.Y.shape[1]):
+        raise ValueError(f"alpha has {len(alphas)} values. Give one, or one for each target.")
+    unit = model._penalty(table.design, 0, 1 / table.rows.weights.sum())
+    fits = [to_numpy(model._solve(table, unit.times(alpha), problem)) for alpha in alphas]
+    if len(fits) == 1:
+        return fits[0]
+    own_rows = [
+        jax.tree.map(lambda a, k=k: a[k], (fit.coef, fit.level)) for k, fit in enumerate(fits)
+    ]
+    coef, level = map(np.stack, zip(*own_rows, strict=True))
+    return replace(max(fits, key=lambda fit: fit.status), coef=coef, level=level)
+
+
+class ElasticNet(ManyTargets, SquaredLoss):
+    """Minimise sum(w r^2) / (2 sum(w)) + alpha * sum(f (l1_ratio |b| + (1 - l1_ratio) b^2 / 2)).
+
+    `standardize`, `penalty_factor` (f) and `bounds` are as in `Ridge`.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        max_iter: int = MAX_ITER,
+        copy_X: bool = True,
+        tol: Any = None,
+        precompute: Any = False,
+        warm_start: bool = False,
+        selection: str = "cyclic",
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.precompute = precompute
+        self.warm_start = warm_start
+        self.selection = selection
+        self.random_state = random_state
+
+    @in_float64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        alpha, ratio = check_penalty("alpha", self.alpha), check_ratio(self.l1_ratio)
+        table = self._table(X, y, sample_weight, contrasts=False)
+        penalty = self._penalty(table.design, alpha * ratio, alpha * (1 - ratio))
+        problem = problem_of(table.rows, bool(self.fit_intercept))
+        self._store_with_gap(table, penalty, problem, self._solve(table, penalty, problem))
+        return self
+
+    @property
+    def sparse_coef_(self) -> Any:
+        return sparse.csr_matrix(self.coef_)
+
+
+class Lasso(ElasticNet):
+    """An `ElasticNet` with `l1_ratio=1`."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        max_iter: int = MAX_ITER,
+        copy_X: bool = True,
+        tol: Any = None,
+        precompute: Any = False,
+        warm_start: bool = False,
+        selection: str = "cyclic",
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(l1_ratio=1.0, **arguments(locals()))
+
+
+def arguments(scope: dict[str, Any]) -> dict[str, Any]:
+    """An `__init__`'s own arguments, from its `locals()`."""
+    return {name: value for name, value in scope.items() if name not in ("self", "__class__")}
+
+
+def check_penalty(name: str, value: Any) -> float:
+    if check_non_negative(name, value) == np.inf:
+        raise ValueError(f"{name} is infinite. Give a finite penalty.")
+    return float(value)
+
+
+def check_ratio(value: Any) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"l1_ratio={value!r} is invalid. Give a number from 0 to 1.")
+    return float(value)

@@ -1,0 +1,139 @@
+"""Minimise a sum of hinges plus a ridge penalty, by Mehrotra's predictor-corrector method.
+
+A hinge of weight c costs c * max(tilt * r, (tilt - 1) * r) for its residual r = corner - a'z.
+Each row has one or more, and so has each coefficient, for its L1 penalty and its bounds.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.algebra import cholesky, cholesky_solve, dot
+from jaxreg._numerics.precision import sum_tolerance
+from jaxreg.linear import rows as sums
+from jaxreg.linear.rows import Chunk, DeviceRows
+
+_STEP_BACK = 0.9995
+
+
+class Hinges(NamedTuple):
+    """(hinges per item, items) arrays."""
+
+    corner: Array
+    weight: Array
+    tilt: Array
+
+
+class Program(NamedTuple):
+    design: Array  # (rows, unknowns)
+    on_rows: Hinges
+    on_unknowns: Hinges
+    l2: Array
+    pull: Array  # a linear term, -pull' z
+
+
+class Point(NamedTuple):
+    """r = over - under. The slope in r is c * (tilt - slack), and slack + rest = 1."""
+
+    z: Array
+    over: Array
+    under: Array
+    slack: Array
+    rest: Array
+
+
+class Solution(NamedTuple):
+    z: Array
+    at_corner: Array  # for each hinge on the unknowns
+    n_iter: Array
+    converged: Array
+
+
+def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
+    design, on_rows, on_unknowns, l2, pull = program
+    corner, weight, tilt = (
+        jnp.concatenate([a.ravel(), b.ravel()]) for a, b in zip(on_rows, on_unknowns, strict=True)
+    )
+    n_on_rows, tolerance = on_rows.corner.size, sum_tolerance(start.dtype)
+    live, total = weight > 0, on_rows.weight.sum()
+
+    def fitted(z: Array) -> Array:
+        return jnp.concatenate(
+            [jnp.tile(dot(design, z), len(on_rows.corner)), jnp.tile(z, len(on_unknowns.corner))]
+        )
+
+    def by_item(values: Array) -> tuple[Array, Array]:
+        parts = (
+            values[:n_on_rows].reshape(on_rows.corner.shape),
+            values[n_on_rows:].reshape(on_unknowns.corner.shape),
+        )
+        return sum(parts[0][1:], parts[0][0]), parts[1].sum(axis=0)
+
+    def transposed(values: Array) -> Array:
+        for_rows, for_unknowns = by_item(values)
+        return dot(for_rows, design) + for_unknowns
+
+    def gap_at(point: Point) -> Array:
+        return jnp.sum(weight * (point.over * point.slack + point.under * point.rest))
+
+    def iterate(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
+        point, n_iter, infeasible, _ = state
+        z, over, under, slack, rest = point
+        ease = 1 / (over / slack + under / rest)
+        for_rows, for_unknowns = by_item(weight * ease)
+        hessian = DeviceRows(Chunk(design, design[:, :0], for_rows)).reduce(_products, sums.added)
+        diagonal = jnp.diagonal(hessian) + for_unknowns + l2
+        jitter = 16 * jnp.finfo(z.dtype).eps * len(z) * diagonal + (diagonal == 0)
+        lower = cholesky(jnp.fill_diagonal(hessian, diagonal + jitter, inplace=False))
+
+        def direction(over_goal: Any, under_goal: Any) -> Point:
+            """Newton's step towards over * slack = over_goal and under * rest = under_goal."""
+            drive = over - under - over_goal / slack + under_goal / rest
+            dz = cholesky_solve(
+                lower, transposed(weight * (tilt - slack + ease * drive)) + pull - l2 * z
+            )
+            turn = ease * (drive - fitted(dz))
+            d_over = (over_goal + over * turn) / slack - over
+            d_under = (under_goal - under * turn) / rest - under
+            return Point(dz, d_over * live, d_under * live, -turn * live, turn * live)
+
+        def moved(step: Point) -> tuple[Point, Array]:
+            primal = jnp.max(jnp.maximum(-step.over / over, -step.under / under))
+            dual = jnp.max(jnp.maximum(-step.slack / slack, -step.rest / rest))
+            lengths = _STEP_BACK / jnp.maximum(jnp.stack([primal, dual]), _STEP_BACK)
+            primal, dual = jnp.where(l2.any(), lengths.min(), lengths)
+            each = Point(primal, primal, primal, dual, dual)
+            return jax.tree.map(lambda a, t, d: a + t * d, point, each, step), dual
+
+        gap = gap_at(point)
+        affine = direction(0, 0)
+        goal = (gap_at(moved(affine)[0]) / gap) ** 3 * gap / (2 * weight.sum())
+        new, length = moved(
+            direction(goal - affine.over * affine.slack, goal - affine.under * affine.rest)
+        )
+        infeasible *= 1 - length
+        # Measured against a typical residual, which the caller has scaled to about 1.
+        done = (gap_at(new) <= tolerance * total) & (infeasible <= tolerance)
+        return new, n_iter + 1, infeasible, done
+
+    residual = corner - fitted(start)
+    slack = jnp.clip(tilt, 0.02, 0.98)
+    point = Point(
+        start, jnp.maximum(residual, 0) + 0.5, jnp.maximum(-residual, 0) + 0.5, slack, 1 - slack
+    )
+    state = point, jnp.int32(0), jnp.ones((), start.dtype), jnp.bool(False)
+    point, n_iter, _, done = lax.while_loop(
+        lambda s: ~s[3] & (s[1] < max_iter) & jnp.isfinite(s[0].z).all(), iterate, state
+    )
+    # At the optimum, either a residual or one of its two slacks vanishes.
+    holds = live & (
+        point.over + point.under < jnp.minimum(point.slack, point.rest) * tolerance**0.25
+    )
+    return Solution(point.z, holds[n_on_rows:].reshape(on_unknowns.corner.shape), n_iter, done)
+
+
+def _products(chunk: Chunk) -> Array:
+    weighted = chunk.X * jnp.sqrt(chunk.weights)[:, None]
+    return dot(weighted.T, weighted)

@@ -1,0 +1,129 @@
+"""Ridge's leave-one-out residuals in closed form: r / (1 - leverage)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxreg._numerics.algebra import cholesky, dot
+from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix
+from jaxreg.linear.fitting import make_penalty
+from jaxreg.linear.model import Penalty
+from jaxreg.linear.rows import Chunk, DeviceRows
+from jaxreg.linear.scaling import Problem, Scaling, problem_of
+
+
+class Smoother(NamedTuple):
+    """Directions in which both the Gram matrix and the penalty are diagonal."""
+
+    scaling: Scaling
+    directions: Array  # (columns, directions)
+    strength: Array  # of the data in each
+    resistance: Array  # of the penalty in each, per unit of l2
+    projection: Array  # (directions, targets)
+
+
+def ridge_loo(
+    X: Any,
+    y: Any,
+    l2: Any,
+    *,
+    weights: Any = None,
+    penalty_factor: Any = None,
+    intercept: bool = True,
+) -> Array:
+    """(rows, penalties) residuals of each row by the ridge fit without it. They carry no gradient.
+
+    `l2` lists penalties as in `linear.fit`. The total penalty, l2 * sum(w), stays fixed when a row
+    is left out.
+    """
+    X = as_training_matrix(X)
+    data = Chunk(X, *as_target(y, weights, len(X)))
+    data = data._replace(Y=data.Y[:, None])
+    unit = make_penalty(X, None, 1 if penalty_factor is None else penalty_factor, None)
+    data, unit, l2 = lax.stop_gradient((data, unit, jnp.atleast_1d(as_float(l2, "l2"))))
+    problem = problem_of(DeviceRows(data), intercept)
+    if problem.gram is None:
+        return wide_residuals(problem, data.weights, unit, False, intercept, l2)[..., 0]
+    return residuals(
+        data, smoother(problem, unit, False, jnp.exp(jnp.log(l2).mean())), intercept, l2
+    )[..., 0]
+
+
+@jax.jit
+def smoother(problem: Problem, unit: Penalty, standardize: Any, typical_l2: Any) -> Smoother:
+    """Whitening by the Gram matrix plus a typical penalty copes with any units and any rank."""
+    assert problem.gram is not None
+    p = len(unit.l2)
+    gram, penalty = problem.gram[:p, :p], problem.scaling.scaled_penalty(unit, 0, standardize).l2
+    diagonal = (1 + typical_l2 * penalty) * (1 + 4 * p * jnp.finfo(gram.dtype).eps)
+    lower = cholesky(jnp.fill_diagonal(gram, diagonal, inplace=False))
+    whiten = solve_triangular(lower, jnp.eye(p, dtype=gram.dtype), lower=True)
+    directions = dot(whiten.T, jnp.linalg.eigh(dot(dot(whiten, gram), whiten.T))[1])
+    strength = jnp.maximum(jnp.sum(directions * dot(gram, directions), axis=0), 0)
+    return Smoother(
+        problem.scaling,
+        directions,
+        strength,
+        dot(penalty, directions**2),
+        dot(directions.T, problem.gram[:p, p:]),
+    )
+
+
+@jax.jit
+def residuals(chunk: Chunk, smoother: Smoother, intercept: Any, l2: Array) -> Array:
+    """(rows, penalties, targets), and 0 for rows of weight 0."""
+    scaling, p = smoother.scaling, len(smoother.directions)
+    scaled = scaling.scaled(chunk)
+    rotated = dot(scaled[:, :p], smoother.directions)
+    total = smoother.strength[:, None] + smoother.resistance[:, None] * l2
+    gain = jnp.where(total > 0, 1 / total, 0)
+    fitted = jnp.tensordot(
+        rotated, gain[..., None] * smoother.projection[:, None], 1, precision="highest"
+    )
+    leverage = (chunk.weights / scaling.weight)[:, None] * (intercept + dot(rotated**2, gain))
+    left_out = (scaled[:, None, p:] - fitted) / (1 - leverage)[..., None] * scaling.spread[p:]
+    return jnp.where(chunk.weights[:, None, None] > 0, left_out, 0)
+
+
+@jax.jit
+def wide_residuals(
+    problem: Problem, weights: Array, unit: Penalty, standardize: Any, intercept: Any, l2: Array
+) -> Array:
+    """The same from the dual, where nearly exact fits leave r and 1 - leverage both tiny."""
+    assert problem.columns is not None
+    scaling, p = problem.scaling, len(unit.l2)
+    X, Y = problem.columns[:p].T, problem.columns[p:].T
+    penalty = scaling.scaled_penalty(unit, 0, standardize).l2
+    root_share = jnp.sqrt(weights / scaling.weight)
+    # Project out the intercept and any unpenalised columns.
+    free = jnp.column_stack([root_share * intercept, X * (penalty == 0)])
+    sizes, basis = jnp.linalg.eigh(dot(free, free.T))
+    basis *= sizes <= len(X) * jnp.finfo(X.dtype).eps * sizes[-1]
+    reduced = dot(basis.T, X * jnp.where(penalty > 0, lax.rsqrt(penalty), 0))
+    strength, rotation = jnp.linalg.eigh(dot(reduced, reduced.T))
+    basis = dot(basis, rotation)
+    kept = 1 / (jnp.maximum(strength, 0)[:, None] + l2)
+    numerator = jnp.tensordot(
+        basis, kept[..., None] * dot(basis.T, Y)[:, None], 1, precision="highest"
+    )
+    left_out = (
+        numerator / (dot(basis**2, kept) * root_share[:, None])[..., None] * scaling.spread[p:]
+    )
+    return jnp.where(weights[:, None, None] > 0, left_out, 0)
+
+
+@jax.jit
+def error_sums(left_out: Array, weights: Array, mix: Array) -> Array:
+    """Per penalty, the sums of w e and w e^2, where e mixes the targets' squared residuals."""
+    errors = dot(left_out**2, mix)
+    return jnp.stack([dot(weights, errors), dot(weights, errors**2)])
+
+
+@jax.jit
+def chunk_error_sums(
+    chunk: Chunk, smoother: Smoother, intercept: Any, l2: Array, mix: Array
+) -> Array:
+    return error_sums(residuals(chunk, smoother, intercept, l2), chunk.weights, mix)

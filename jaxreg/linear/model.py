@@ -1,0 +1,70 @@
+"""Fitted linear models, and their penalties."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.inputs import as_matrix
+
+
+class Penalty(NamedTuple):
+    """sum(l1 |b| + l2 b^2 / 2) within lower <= b <= upper, with one value per column."""
+
+    l1: Any
+    l2: Any
+    lower: Any
+    upper: Any
+
+    def times(self, factor: Any) -> "Penalty":
+        return self._replace(l1=self.l1 * factor, l2=self.l2 * factor)
+
+    def is_valid(self) -> Array:
+        sizes = jnp.minimum(self.l1, self.l2) >= 0
+        return jnp.all(sizes & jnp.isfinite(self.l1 + self.l2) & (self.lower <= self.upper))
+
+    def value(self, coef: Array) -> Array:
+        return jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=-1)
+
+    def is_free(self, coef: Array) -> Array:
+        """Whether each coefficient is off the penalty's corners."""
+        return ((coef != 0) | (self.l1 == 0)) & (coef > self.lower) & (coef < self.upper)
+
+
+class LinearFit(eqx.Module):
+    """intercept + X @ coef. With several targets, `coef` has one row for each.
+
+    It is held as its `level` at the point `origin` within the data, so that large offsets in X
+    cost predictions no digits.
+    """
+
+    coef: Any
+    level: Any
+    origin: Any
+    scale: Any  # of the residuals, for a loss that has one; otherwise 1
+    collinear: Any  # the columns whose coefficients the data do not identify
+    rank: Any  # of the centred columns; only a fit without an L1 penalty or bounds finds it
+    n_iter: Any
+    status: Any
+
+    @property
+    def intercept(self) -> Any:
+        return self.level - dot(self.coef, self.origin)
+
+    def predict(self, X: Any) -> Array:
+        X = as_matrix(X)
+        if X.shape[1] != len(self.origin):
+            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {len(self.origin)}.")
+        return self.at(X)
+
+    def at(self, X: Any) -> Any:
+        """`predict` without its checks. It keeps NumPy arrays in NumPy."""
+        return dot(X - self.origin, self.coef.T) + self.level
+
+
+class Path(LinearFit):
+    """One fit per penalty: row i of `coef`, and column i of a prediction, belong to `alphas[i]`."""
+
+    alphas: Any

@@ -1,0 +1,133 @@
+"""Weighted sums over rows, taken a cache-sized chunk at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics import tiles
+from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import materialize
+from jaxreg._numerics.indexing import arange, ceil_divide, round_up
+from jaxreg._numerics.precision import binary_scale
+
+
+class Chunk(NamedTuple):
+    X: Any
+    Y: Any  # (rows, targets)
+    weights: Any
+
+
+class Frame(NamedTuple):
+    """The columns of [X Y] are summed as (value - origin) / unit.
+
+    The origin is a row of the data, so offsets cost no digits and a constant column is exactly 0.
+    """
+
+    origin: Array
+    unit: Array
+
+    def measure(self, chunk: Chunk) -> Array:
+        values = (jnp.hstack([chunk.X, chunk.Y]) - self.origin) * (1 / self.unit)
+        return jnp.where(chunk.weights[:, None] > 0, values, 0)
+
+
+class Moments(NamedTuple):
+    """Of the columns of [X Y], in a frame."""
+
+    weight: Array
+    mean: Array
+    cross: Array  # weighted sums of centred products, or only their diagonal
+
+
+class Rows(Protocol):
+    """Data that can be summed in chunks, from the device or from the host."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def whole(self) -> Chunk: ...
+
+    def frame(self) -> Frame: ...
+
+    def reduce(
+        self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any
+    ) -> Any:
+        """Merge `function(chunk, *arguments)` over the chunks, in order."""
+
+
+def chunk_rows(n_columns: int) -> int:
+    return round_up(max(tiles.for_backend().matrix_values // n_columns, 4 * n_columns, 256))
+
+
+class DeviceRows(NamedTuple):
+    data: Chunk
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.X.shape
+
+    def whole(self) -> Chunk:
+        return self.data
+
+    def frame(self) -> Frame:
+        size = min(256, self.shape[0])
+        first = jnp.argmax(self.data.weights)
+        return frame_of(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), self.data))
+
+    def reduce(
+        self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any
+    ) -> Any:
+        n_rows, size = self.shape[0], chunk_rows(self.shape[1])
+        if n_rows <= size:
+            return function(self.data, *arguments)
+
+        def of_chunk(number: Any) -> Any:
+            # The last chunk overlaps the one before, and gives the shared rows weight 0.
+            start = jnp.minimum(number * size, n_rows - size)
+            X, Y, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in self.data)
+            return function(
+                Chunk(X, Y, jnp.where(start + arange(size) >= number * size, weights, 0)),
+                *arguments,
+            )
+
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
+        return lax.fori_loop(
+            0, ceil_divide(n_rows, size), lambda i, total: merge(total, of_chunk(i)), nothing
+        )
+
+
+@jax.jit
+def frame_of(sample: Chunk) -> Frame:
+    """A frame at the heaviest row of a sample, in units that keep squares from overflowing."""
+    values = jnp.hstack([sample.X, sample.Y])
+    origin = values[jnp.argmax(sample.weights)]
+    sizes = jnp.where(sample.weights[:, None] > 0, values, 0)
+    return Frame(origin, jax.vmap(binary_scale, 1)(sizes))
+
+
+@partial(jax.jit, static_argnames="diagonal")
+def moments(chunk: Chunk, frame: Frame, diagonal: bool = False) -> Moments:
+    values, weight = materialize(frame.measure(chunk)), chunk.weights.sum()
+    mean = dot(chunk.weights, values) / jnp.where(weight > 0, weight, 1)
+    centred = (values - mean) * jnp.sqrt(chunk.weights)[:, None]
+    return Moments(
+        weight, mean, jnp.sum(centred**2, axis=0) if diagonal else dot(centred.T, centred)
+    )
+
+
+@jax.jit
+def merged(a: Moments, b: Moments) -> Moments:
+    weight, step = a.weight + b.weight, b.mean - a.mean
+    share = b.weight / jnp.where(weight > 0, weight, 1)
+    return Moments(
+        weight, a.mean + share * step, a.cross + b.cross + a.weight * share * jnp.outer(step, step)
+    )
+
+
+@jax.jit
+def added(a: Any, b: Any) -> Any:
+    return jax.tree.map(jnp.add, a, b)

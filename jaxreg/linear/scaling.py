@@ -1,0 +1,134 @@
+"""Centre the columns and the targets and scale them to unit size, so that no solver sees units."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.status import Status, first_failure, flag
+from jaxreg.linear import rows as sums
+from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.rows import Chunk, Frame, Moments, Rows
+
+_ALWAYS_TALL = 256  # columns
+
+
+class Scaling(NamedTuple):
+    """Over the columns of [X Y]: scaled = (measured - centre) * stretch."""
+
+    frame: Frame
+    weight: Array
+    centre: Array
+    stretch: Array  # 0 for a column that is constant
+    deviation: Array  # in the data's units
+    anchor: Array  # a point in the data's units near the centre, or 0 without an intercept
+    anchor_offset: Array  # the centre less the anchor
+
+    @property
+    def spread(self) -> Array:
+        """The data's units per scaled unit."""
+        return self.frame.unit / jnp.where(self.stretch > 0, self.stretch, 1)
+
+    @property
+    def noise(self) -> Array:
+        """The rounding error in each scaled column, which an offset enlarges."""
+        eps = jnp.finfo(self.centre.dtype).eps
+        return eps * (1 + jnp.abs(self.anchor) / self.spread) * (self.stretch > 0)
+
+    def scaled(self, chunk: Chunk) -> Array:
+        return (self.frame.measure(chunk) - self.centre) * self.stretch
+
+    def design(self, chunk: Chunk) -> Array:
+        """Scaled rows whose plain products are the weighted mean products."""
+        return self.scaled(chunk) * jnp.sqrt(chunk.weights / self.weight)[:, None]
+
+    def scaled_penalty(self, penalty: Penalty, target: Any, standardize: Any) -> Penalty:
+        p = len(penalty.l1)
+        x, y = self.spread[:p], self.spread[p + target]
+        per_unit = jnp.where(standardize, self.deviation[:p], 1) / x
+        # Beyond this, a ridge penalty is as good as infinite, and squares would overflow.
+        l2 = jnp.minimum(penalty.l2 * per_unit * per_unit, jnp.finfo(x.dtype).max ** 0.4)
+        return Penalty(
+            penalty.l1 * per_unit / y, l2, penalty.lower * (x / y), penalty.upper * (x / y)
+        )
+
+    def status(self, p: int) -> Array:
+        finite = jnp.isfinite(self.deviation + self.centre)
+        return first_failure(
+            flag(~finite[:p].all(), Status.INVALID_X), flag(~finite[p:].all(), Status.INVALID_Y)
+        )
+
+    def unscaled(self, z: Array, penalty: Penalty, **results: Any) -> LinearFit:
+        """The fit with scaled coefficients `z`: one row per target, or many for a single target."""
+        p = z.shape[-1]
+        ratio = self.spread[:p] / self.spread[p:, None]
+        coef = jnp.where(z <= penalty.lower * ratio, penalty.lower, z / ratio)
+        coef = jnp.where(z >= penalty.upper * ratio, penalty.upper, coef)
+        level = self.anchor[p:] + (self.anchor_offset[p:] - dot(coef, self.anchor_offset[:p]))
+        setting = flag(~penalty.is_valid(), Status.INVALID_SETTING)
+        invalid = first_failure(self.status(p), setting)
+        found = {
+            "collinear": jnp.zeros(p, bool),
+            "rank": jnp.int32(p),
+            "n_iter": jnp.int32(1),
+        } | results
+        found["status"] = first_failure(invalid, found["status"])
+        coef, level = (jnp.where(invalid == Status.OK, a, jnp.nan) for a in (coef, level))
+        return LinearFit(coef, level, self.anchor[:p], jnp.ones((), z.dtype), **found)
+
+
+class Problem(NamedTuple):
+    """Scaled least squares, as exactly one of two matrices over the columns of [X Y]."""
+
+    scaling: Scaling
+    gram: Array | None  # mean products, for tall data
+    columns: Array | None  # the design, transposed, for wide data
+
+    def products(self, contrast: Array) -> Array:
+        """Each column's mean product with a combination of the columns."""
+        if self.gram is not None:
+            return dot(self.gram, contrast)
+        return dot(self.columns, dot(contrast, self.columns))
+
+
+def is_wide(shape: tuple[int, ...]) -> bool:
+    return shape[1] > max(shape[0], _ALWAYS_TALL)
+
+
+def problem_of(rows: Rows, intercept: Any, frame: Frame | None = None) -> Problem:
+    frame = rows.frame() if frame is None else frame
+    if is_wide(rows.shape):
+        return _wide_problem(rows.whole(), frame, intercept)
+    return tall_problem(rows.reduce(sums.moments, sums.merged, frame), frame, intercept)
+
+
+@jax.jit
+def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
+    scaling = _scaling(moments._replace(cross=jnp.diagonal(moments.cross)), frame, intercept)
+    offset = (moments.mean - scaling.centre) * scaling.stretch
+    gram = moments.cross / moments.weight * scaling.stretch * scaling.stretch[:, None]
+    return Problem(scaling, gram + jnp.outer(offset, offset), None)
+
+
+@jax.jit
+def _wide_problem(data: Chunk, frame: Frame, intercept: Any) -> Problem:
+    scaling = scaling_of(data, frame, intercept)
+    return Problem(scaling, None, scaling.design(data).T)
+
+
+def scaling_of(data: Chunk, frame: Frame, intercept: Any) -> Scaling:
+    return _scaling(sums.moments(data, frame, diagonal=True), frame, intercept)
+
+
+def _scaling(moments: Moments, frame: Frame, intercept: Any) -> Scaling:
+    zero = -frame.origin / frame.unit
+    deviation = jnp.sqrt(moments.cross / moments.weight)
+    # Variation in the last bit alone is rounding, not data.
+    deviation *= ~(deviation <= jnp.finfo(deviation.dtype).eps * jnp.abs(moments.mean - zero))
+    centre = jnp.where(intercept, moments.mean, zero)
+    size = jnp.hypot(deviation, moments.mean - centre)
+    anchor, offset = (jnp.where(intercept, a, 0) for a in (frame.origin, moments.mean * frame.unit))
+    stretch = jnp.where(size == 0, 0, 1 / size)
+    return Scaling(frame, moments.weight, centre, stretch, deviation * frame.unit, anchor, offset)

@@ -1,0 +1,62 @@
+"""Penalised weighted least squares, by whichever solver suits it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.status import Status
+from jaxreg.linear import direct, penalized
+from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.rows import Rows
+from jaxreg.linear.scaling import Problem
+
+_LARGEST_WORKING_SET = 16384
+
+
+@dataclass(frozen=True)
+class Method:
+    """The static settings of a fit."""
+
+    has_corners: bool  # an L1 penalty or a bound
+    max_active: int
+
+
+def method_for(shape: tuple[int, ...], penalty: Penalty, max_active: int | None = None) -> Method:
+    l1, _, *bounds = penalty
+    has_corners = is_traced(l1, bounds) or bool(np.any(l1) or np.isfinite(bounds).any())
+    return Method(has_corners, min(max_active or penalized.default_working_set(shape), shape[1]))
+
+
+def solve(
+    rows: Rows,
+    problem: Problem,
+    penalty: Penalty,
+    standardize: Any,
+    method: Method,
+    max_iter: Any,
+    start: Any = None,
+) -> LinearFit:
+    if not method.has_corners:
+        return direct.solve(rows, problem, penalty, standardize)
+    if start is None:
+        p = rows.shape[1]
+        start = np.zeros((len(problem.scaling.centre) - p, p), problem.scaling.centre.dtype)
+    return with_enough_room(
+        lambda size: penalized.solve(
+            problem, penalty, standardize, start, max_iter, max_active=size
+        ),
+        method.max_active,
+    )
+
+
+def with_enough_room(run: Callable[[int], LinearFit], size: int) -> LinearFit:
+    """`run(size)`, and outside `jit` again with a larger working set until one is large enough."""
+    while True:
+        fit = run(size)
+        most = min(fit.coef.shape[-1], _LARGEST_WORKING_SET)
+        if is_traced(fit) or int(fit.status) != Status.TOO_MANY_ACTIVE or size >= most:
+            return fit
+        size = min(2 * size, most)

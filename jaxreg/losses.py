@@ -1,0 +1,172 @@
+"""Losses of a residual r = y - prediction. Their parameters may be traced.
+
+Wherever a loss is taken, a differentiable function of one residual, written with `jax.numpy`,
+works too.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+__all__ = ["Absolute", "Bisquare", "EpsilonInsensitive", "Huber", "Loss", "Quantile", "Squared"]
+
+
+class Loss(eqx.Module):
+    def __call__(self, r: Array) -> Array:
+        raise NotImplementedError
+
+    def slope(self, r: Array) -> Array:
+        return jax.jvp(self.__call__, (r,), (jnp.ones_like(r),))[1]
+
+    def curvature(self, r: Array) -> Array:
+        return jax.jvp(self.slope, (r,), (jnp.ones_like(r),))[1]
+
+    def is_valid(self) -> Any:
+        return True
+
+
+class Squared(Loss):
+    """r^2 / 2."""
+
+    def __call__(self, r: Array) -> Array:
+        return r**2 / 2
+
+
+class Reweighting(Loss):
+    """A loss that lies below each parabola through 0 that touches it, so reweighting descends."""
+
+    threshold: Any
+
+    def weight(self, r: Array) -> Array:
+        """slope(r) / r."""
+        raise NotImplementedError
+
+    def slope(self, r: Array) -> Array:
+        return r * self.weight(r)
+
+    def is_valid(self) -> Any:
+        return self.threshold > 0
+
+
+class Huber(Reweighting):
+    """r^2 / 2 up to the threshold, and linear beyond."""
+
+    threshold: Any = 1.345
+
+    def __call__(self, r: Array) -> Array:
+        inner = jnp.clip(r, -self.threshold, self.threshold)
+        return inner * (r - inner / 2)
+
+    def weight(self, r: Array) -> Array:
+        return self.threshold / jnp.maximum(jnp.abs(r), self.threshold)
+
+
+class Bisquare(Reweighting):
+    """Tukey's c^2 / 6 * (1 - (1 - (r / c)^2)^3), constant beyond the threshold c. Not convex."""
+
+    threshold: Any = 4.685
+
+    def __call__(self, r: Array) -> Array:
+        share = jnp.minimum((r / self.threshold) ** 2, 1)
+        return self.threshold**2 / 6 * share * (3 - 3 * share + share**2)
+
+    def weight(self, r: Array) -> Array:
+        return (1 - jnp.clip(r / self.threshold, -1, 1) ** 2) ** 2
+
+
+class PiecewiseLinear(Loss):
+    """A sum of hinges."""
+
+    @property
+    def hinges(self) -> list[tuple[Any, Any, Any]]:
+        """Each hinge's corner, and its cost per unit of r above and below that."""
+        raise NotImplementedError
+
+    def __call__(self, r: Array) -> Array:
+        costs = [jnp.maximum(up * (r - at), down * (at - r)) for at, up, down in self.hinges]
+        return sum(costs[1:], costs[0])
+
+
+class Absolute(PiecewiseLinear):
+    """|r|."""
+
+    @property
+    def hinges(self) -> list[tuple[Any, Any, Any]]:
+        return [(0.0, 1.0, 1.0)]
+
+
+class Quantile(PiecewiseLinear):
+    """r * (quantile - [r < 0])."""
+
+    quantile: Any = 0.5
+
+    @property
+    def hinges(self) -> list[tuple[Any, Any, Any]]:
+        return [(0.0, self.quantile, 1 - self.quantile)]
+
+    def is_valid(self) -> Any:
+        return (self.quantile > 0) & (self.quantile < 1)
+
+
+class EpsilonInsensitive(PiecewiseLinear):
+    """max(|r| - epsilon, 0)."""
+
+    epsilon: Any = 0.1
+
+    @property
+    def hinges(self) -> list[tuple[Any, Any, Any]]:
+        return [(self.epsilon, 1.0, 0.0), (-self.epsilon, 0.0, 1.0)]
+
+    def is_valid(self) -> Any:
+        return self.epsilon >= 0
+
+
+class Traced(Loss):
+    """A user's function as a program and its constants, so that no value it reads goes stale."""
+
+    constants: list[Array]
+    program: "_Program" = eqx.field(static=True)
+
+    def __call__(self, r: Array) -> Array:
+        def one(value: Array) -> Array:
+            return jax.core.eval_jaxpr(self.program.jaxpr, self.constants, value)[0]
+
+        return jnp.vectorize(one)(r)
+
+
+class _Program:
+    """Equal to any program with the same text, which lets it share a compilation."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.jaxpr, self.text = jaxpr, str(jaxpr)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Program) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+
+def as_loss(loss: Loss | Callable[[Array], Array], dtype: Any) -> Loss:
+    if isinstance(loss, type) or not callable(loss):
+        raise ValueError(
+            f"loss={loss!r} is invalid. Give one such as losses.Huber(), or a function."
+        )
+    if isinstance(loss, Traced):
+        return loss
+    if isinstance(loss, Loss):
+        return jax.tree.map(lambda value: jnp.asarray(value, dtype), loss)
+    try:
+        closed = jax.make_jaxpr(lambda r: jnp.reshape(loss(r), ()).astype(dtype))(
+            jnp.zeros((), dtype)
+        )
+    except (jax.errors.JAXTypeError, TypeError) as error:
+        raise ValueError(
+            "The loss must map one residual to one number with jax.numpy: "
+            "use jnp in place of np, and jnp.where in place of if."
+        ) from error
+    return Traced(list(closed.consts), _Program(closed.jaxpr))
