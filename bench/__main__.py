@@ -6,15 +6,15 @@ import sys
 from pathlib import Path
 
 from bench import report
+from bench.jobs import JOBS
 from bench.measure import OURS, measure
-from bench.tree_jobs import JOBS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Time jaxreg beside the installed peers. Keep the machine otherwise idle.",
-        epilog="jobs:\n" + "\n".join(f"  {name:<14}{job.about}" for name, job in JOBS.items()),
+        epilog="jobs:\n" + "\n".join(f"  {name:<24}{job.about}" for name, job in JOBS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("jobs", nargs="*", metavar="job", help="default: all")

@@ -33,3 +33,17 @@ def as_codes(data: Data) -> Data:
         both[name] = pd.factorize(both[name], sort=True)[0]
     X, X_test = np.split(np.ascontiguousarray(both, float), [len(data.y)])
     return data._replace(X=X, X_test=X_test)
+
+
+def linear(n_rows: int, n_columns: int, n_useful: int, *, tails: float = np.inf) -> Data:
+    """Gaussian columns with correlation 0.3, and noise with `tails` degrees of freedom."""
+    rng = np.random.default_rng(0)
+    coef = rng.permutation(np.pad(rng.normal(size=n_useful), (0, n_columns - n_useful)))
+
+    def draw(size: int) -> tuple[np.ndarray, np.ndarray]:
+        X = rng.normal(scale=0.7**0.5, size=(size, n_columns))
+        X += rng.normal(scale=0.3**0.5, size=(size, 1))
+        noise = rng.normal(size=size) if tails == np.inf else rng.standard_t(tails, size)
+        return X, 1 + X @ coef + 2 * noise
+
+    return Data(*draw(n_rows), *draw(1000))

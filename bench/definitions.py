@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +40,14 @@ class Job:
     data: Callable[[], Data]
     ours: Contender
     peers: dict[str, Contender] = field(default_factory=dict)
-    target: float | None = None  # the fastest peer's time over ours
-    memory_target: tuple[str, float] | None = None  # a peer, and the share of its peak allowed
+    target: float | dict[str, float] | None = None  # time over ours: the fastest peer's, or by peer
+    memory_target: tuple[str, float] | None = None  # a peer or "X", and the share of it allowed
+
+
+def model(path: str, **settings: Any) -> Callable[[], Any]:
+    """A constructor that imports its library only in the process that uses it."""
+    module, name = path.rsplit(".", 1)
+    return lambda: getattr(import_module(module), name)(**settings)
 
 
 def rmse(predicted: np.ndarray, y: np.ndarray) -> float:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.definitions import MissingPeerError, SelfTimed, Work
-from bench.tree_jobs import JOBS
+from bench.jobs import JOBS
 
 OURS = "jaxreg"
-_FEWEST_TURNS, _MOST_TURNS, _SECONDS_OF_TURNS = 2, 15, 10
+_FEWEST_TURNS, _MOST_TURNS, _SECONDS_OF_TURNS = 2, 7, 6
 _LONG_RUN = 4  # seconds; a peer has no compilation, so a first run this long is not repeated
 
 
@@ -56,7 +56,8 @@ def _first_run(name: str, contender: str) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     job = JOBS[name]
     try:
-        _work = (job.ours if contender == OURS else job.peers[contender])(job.data())
+        data = job.data()
+        _work = (job.ours if contender == OURS else job.peers[contender])(data)
     except ModuleNotFoundError as error:
         return {"missing": f"the Python package {error.name}"}
     except MissingPeerError as error:
@@ -72,7 +73,7 @@ def _first_run(name: str, contender: str) -> dict[str, Any]:
     if contender == OURS:  # As with the time, compilation is counted apart.
         resident = _reset_peak_memory()
         _work.run()
-        found["added_mib"] = _peak_memory() - resident
+        found |= {"added_mib": _peak_memory() - resident, "x_mib": 8 * data.X.size / 2**20}
     return found
 
 

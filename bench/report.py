@@ -20,13 +20,14 @@ _PACKAGES = (
     "xgboost",
     "xgboost-cpu",
     "lightgbm",
+    "statsmodels",
 )
 _HEADER = (
     "Job",
     "Contender",
     "Time (s)",
     "First call (s)",
-    "Test RMSE",
+    "Error",
     "Peak added (MiB)",
     "Process peak (MiB)",
     "Ratio",
@@ -56,18 +57,28 @@ def _version(package: str) -> str | None:
 def summarise(
     name: str, job: Job, ours: dict[str, Any], peers: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """A ratio is a peer's time over ours, and a job's is that of its fastest peer."""
+    """A ratio is a peer's time over ours. A plain target applies to the fastest peer."""
     peers = [
         peer if "missing" in peer else peer | {"ratio": peer["seconds"] / ours["seconds"]}
         for peer in peers
     ]
-    summary = {"job": name, "about": job.about, "target": job.target, "results": [ours, *peers]}
-    summary["ratio"] = min((peer["ratio"] for peer in peers if "ratio" in peer), default=None)
-    for peer in peers:
-        if job.memory_target and peer["contender"] == job.memory_target[0] and "added_mib" in peer:
-            summary["memory_share"] = ours["added_mib"] / peer["added_mib"]
-            summary["memory_target"] = job.memory_target[1]
-    return summary
+    ratios = {peer["contender"]: peer["ratio"] for peer in peers if "ratio" in peer}
+    targets: dict[str, Any] = job.target if isinstance(job.target, dict) else {}
+    if ratios and job.target and not targets:
+        targets = {min(ratios, key=ratios.__getitem__): job.target}
+    checks = [
+        {"what": f"{ratios[peer]:.2f}x {peer}; target {target}x", "met": ratios[peer] >= target}
+        for peer, target in targets.items()
+        if peer in ratios
+    ]
+    sizes = {peer["contender"]: peer.get("added_mib") for peer in peers} | {"X": ours.get("x_mib")}
+    if job.memory_target and sizes.get(job.memory_target[0]):
+        base, limit = job.memory_target
+        share = ours["added_mib"] / sizes[base]
+        checks.append(
+            {"what": f"memory {share:.2f} of {base}'s; limit {limit}", "met": share <= limit}
+        )
+    return {"job": name, "about": job.about, "results": [ours, *peers], "checks": checks}
 
 
 def as_markdown(machine: dict[str, Any], summaries: list[dict[str, Any]]) -> str:
@@ -88,7 +99,7 @@ def _cells(result: dict[str, Any]) -> list[str]:
     formats = {
         "seconds": ".3g",
         "first_seconds": ".3g",
-        "error": ".5g",
+        "error": ".7g",
         "added_mib": ".0f",
         "process_mib": ".0f",
         "ratio": ".2f",
@@ -105,15 +116,5 @@ def _verdicts(summary: dict[str, Any]) -> list[str]:
         for r in summary["results"]
         if "missing" in r
     ]
-    if summary["target"] and summary["ratio"]:
-        outcome = "met" if summary["ratio"] >= summary["target"] else "MISSED"
-        lines.append(
-            f"{summary['ratio']:.2f}x the fastest peer; target {summary['target']}x {outcome}"
-        )
-    if "memory_share" in summary:
-        outcome = "met" if summary["memory_share"] <= summary["memory_target"] else "MISSED"
-        lines.append(
-            f"{summary['memory_share']:.2f} of the peer's peak added memory; limit "
-            f"{summary['memory_target']} {outcome}"
-        )
+    lines += [f"{c['what']} {'met' if c['met'] else 'MISSED'}" for c in summary["checks"]]
     return [f"- {summary['job']}: {line}" for line in lines]

@@ -1,19 +1,11 @@
 """Jobs for trees and bagging."""
 
-from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from bench.data import ames, as_codes, friedman
-from bench.definitions import Job, fitting, predicting
-from bench.r import in_r
-
-
-def model(path: str, **settings: Any) -> Callable[[], Any]:
-    """A constructor that imports its library only in the process that uses it."""
-    module, name = path.rsplit(".", 1)
-    return lambda: getattr(import_module(module), name)(**settings)
+from bench.definitions import Job, fitting, model, predicting
+from bench.external import in_r
 
 
 def forests(

@@ -55,6 +55,6 @@ def test_the_report_uses_the_fastest_peer_and_names_a_missing_one():
         {"contender": "absent", "missing": "R"},
     ]
     text = report.as_markdown({}, [report.summarise("job", job, ours, peers)])
-    assert "1.50x the fastest peer; target 2x MISSED" in text
-    assert "0.25 of the peer's" in text
+    assert "1.50x fast; target 2x MISSED" in text
+    assert "memory 0.25 of slow's; limit 0.5 met" in text
     assert "absent was left out: it needs R" in text
