@@ -109,7 +109,8 @@ JOBS = {
         {
             "adelie": in_own_python(
                 "adelie",
-                "adelie.grpnet(x, adelie.glm.gaussian(y), early_exit=False, progress_bar=False, n_threads=cores)",
+                "adelie.grpnet(x, adelie.glm.gaussian(y), early_exit=False, progress_bar=False, "
+                "n_threads=cores)",
                 "model.betas[-1].toarray()",
                 last_objective,
             ),

@@ -3,11 +3,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from jaxreg.cli import tables
+from jaxreg.cli import candidates, tables
 from jaxreg.cli.app import app
 
 
@@ -27,6 +28,7 @@ def table(timber):
 def test_compare_ranks_models_and_draws(table, tmp_path):
     table = table.assign(is_train=table["price"] > 50, id=[f"lot {k}" for k in range(200)])
     table.loc[:4, "price"] = None
+    table.loc[10, "area"] = table.loc[11, "wood"] = None
     table.rename(columns={"price": "[/price]"}).to_csv(tmp_path / "it's [1].csv", index=False)
     result = run(
         tmp_path,
@@ -53,7 +55,8 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
     assert rows[-1][0] == "Mean (baseline)"
     assert errors[-1] == pytest.approx(table["price"].std(), rel=0.02)
     assert errors[0] < errors[-1] / 4
-    assert {"tree", "cp", "oob", "importance"} <= {
+    assert {name for name, _ in rows[:4]} == {"Least squares", "Ridge", "Lasso", "Huber"}
+    assert {"tree", "cp", "oob", "importance", "lasso-path", "lasso-cv", "residuals"} <= {
         path.stem for path in (tmp_path / "out").iterdir()
     }
     if sys.platform == "linux":
@@ -107,3 +110,12 @@ def test_a_total_row_is_refused(table):
     table.loc[200, "price"] = table["price"].sum()
     with pytest.raises(ValueError, match="total of the others"):
         tables.prepare(table, "price", [], [])
+
+
+def test_gaps_are_filled_from_the_training_rows_alone():
+    X = pd.DataFrame({"x": [1, 3, None, 100], "label": ["a", None, "b", "a"]})
+    filled = candidates.without_gaps(X, np.array([True, True, True, False]))
+    assert filled.to_dict("list") == {"x": [1, 3, 2, 100], "label": ["a", "(missing)", "b", "a"]}
+    models, [note] = candidates.candidates(X, 3, seed=0)
+    assert "Huber" not in models
+    assert "3 columns need more rows" in note

@@ -6,7 +6,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxreg import plot
-from jaxreg.estimators import BaggedTrees, RegressionTree, RegressionTreeCV
+from jaxreg.estimators import (
+    BaggedTrees,
+    LassoCV,
+    LinearRegression,
+    RegressionTree,
+    RegressionTreeCV,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -67,3 +73,18 @@ def test_a_lone_root_and_the_wrong_model(awkward):
         plot.cp_curve(stump)
     with pytest.raises(TypeError, match="BaggedTrees"):
         plot.oob_curve(stump)
+
+
+def test_linear_pictures(awkward):
+    X, y = awkward[0].drop(columns="area"), awkward[1]
+    lasso, plain = LassoCV().fit(X, y), LinearRegression().fit(X, y)
+    ax = plot.coefficient_path(lasso, top=3)
+    ax.figure.canvas.draw()
+    assert len(ax.get_legend().get_texts()) == 3
+    assert_allclose(plot.cv_curve(lasso).lines[0].get_ydata(), lasso.mse_path_.mean(axis=1))
+    views = plot.diagnostics(plain)
+    assert_allclose(views[0, 0].lines[0].get_ydata(), y - plain.predict(X), atol=1e-9)
+    assert views[1, 1].lines[0].get_xdata().sum() == pytest.approx(plain.rank_ + 1)
+    [line] = plot.loss_functions(lambda r: r**4, limit=2).lines
+    assert line.get_ydata()[0] == 16
+    assert len(plot.loss_functions().lines) == 6

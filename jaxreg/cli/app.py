@@ -64,7 +64,8 @@ def compare(
     # Users' text must not be read as markup.
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(*notes, sep="\n", soft_wrap=True)
-    console.print(comparison.as_table(comparison.cross_validate(X, y, folds, seed), target))
+    scores, notes = comparison.cross_validate(X, y, folds, seed)
+    console.print(comparison.as_table(scores, target), *notes, sep="\n")
     if plots is not None:
         console.print("Wrote", *comparison.write_plots(X, y, seed, plots), soft_wrap=True)
 

@@ -11,10 +11,10 @@ from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
-from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import KFold
 
-from jaxreg.estimators import BaggedTrees, RegressionTree, RegressionTreeCV, UnseenLevelWarning
+from jaxreg.cli.candidates import candidates, without_gaps
+from jaxreg.estimators import RankWarning, UnseenLevelWarning
 from jaxreg.estimators._runtime import in_float64
 from jaxreg.selection.validation import squared_error
 
@@ -26,42 +26,42 @@ class Score(NamedTuple):
     model: str
 
 
-def models(seed: int) -> dict[str, Any]:
-    return {
-        "Mean (baseline)": DummyRegressor(),
-        "Tree, cp = 0.01": RegressionTree(),
-        "Tree, pruned by cross-validation": RegressionTreeCV(random_state=seed),
-        "Bagged trees": BaggedTrees(random_state=seed),
-        "Random forest": BaggedTrees(max_features=1 / 3, random_state=seed),
-    }
-
-
-def cross_validate(X: pd.DataFrame, y: np.ndarray, n_folds: int, seed: int) -> list[Score]:
+def cross_validate(
+    X: pd.DataFrame, y: np.ndarray, n_folds: int, seed: int
+) -> tuple[list[Score], list[str]]:
+    """The scores, best first, and notes on the models left out."""
     if n_folds > len(y):
         raise ValueError(
             f"{n_folds} folds need as many rows, but there are {len(y)}. Lower --folds."
         )
     folds = list(KFold(n_folds, shuffle=True, random_state=seed).split(y))
     X = X.astype({name: "category" for name in X if X[name].dtype.kind == "O"})
-    candidates, scores = models(seed), []
+    models, notes = candidates(X, len(folds[0][0]), seed)
+    scores = []
     with (
         Progress(console=Console(stderr=True), transient=True) as progress,
         warnings.catch_warnings(),
     ):
-        # Rare labels are bound to fall outside some fold's training rows.
-        warnings.simplefilter("ignore", UnseenLevelWarning)
-        task = progress.add_task("", total=len(candidates) * n_folds)
-        for name, model in candidates.items():
+        _ignore_expected_warnings()
+        task = progress.add_task("", total=len(models) * n_folds)
+        for name, (model, takes_gaps) in models.items():
             progress.update(task, description=name)
             predictions, start = np.empty_like(y), time.perf_counter()
             for _, test in folds:
                 # Weight 0 holds rows out, and keeps one shape, so that every fold shares a program.
                 weights = np.ones(len(y))
                 weights[test] = 0
-                predictions[test] = model.fit(X, y, sample_weight=weights).predict(X.iloc[test])
+                table = X if takes_gaps else without_gaps(X, weights > 0)
+                predictions[test] = model.fit(table, y, weights).predict(table.iloc[test])
                 progress.advance(task)
             scores.append(Score(*_rmse(predictions, y), time.perf_counter() - start, name))
-    return sorted(scores)
+    return sorted(scores), notes
+
+
+def _ignore_expected_warnings() -> None:
+    """Rare labels fall outside some fold's training rows, and collinearity harms no prediction."""
+    warnings.simplefilter("ignore", UnseenLevelWarning)
+    warnings.simplefilter("ignore", RankWarning)
 
 
 @in_float64
@@ -95,15 +95,19 @@ def write_plots(X: pd.DataFrame, y: np.ndarray, seed: int, folder: Path) -> list
     matplotlib.use("agg")
     from jaxreg import plot
 
-    pruned = RegressionTreeCV(random_state=seed).fit(X, y)
-    bagged = BaggedTrees(random_state=seed).fit(X, y)
-    pictures = {
-        folder / "tree.png": plot.tree(pruned),
-        folder / "cp.png": plot.cp_curve(pruned),
-        folder / "oob.png": plot.oob_curve(bagged),
-        folder / "importance.png": plot.importance(bagged),
+    drawings: dict[str, dict[str, Any]] = {
+        "Tree, pruned by cross-validation": {"tree": plot.tree, "cp": plot.cp_curve},
+        "Bagged trees": {"oob": plot.oob_curve, "importance": plot.importance},
+        "Lasso": {"lasso-path": plot.coefficient_path, "lasso-cv": plot.cv_curve},
+        "Least squares": {"residuals": plot.diagnostics},
     }
-    for path, ax in pictures.items():
-        figure: Any = ax.figure
-        figure.savefig(path, dpi=120)
-    return list(pictures)
+    paths = []
+    for name, (model, takes_gaps) in candidates(X, len(X), seed)[0].items():
+        if name in drawings:
+            with warnings.catch_warnings():
+                _ignore_expected_warnings()
+                model.fit(X if takes_gaps else without_gaps(X, np.ones(len(X), bool)), y)
+            for stem, draw in drawings[name].items():
+                paths.append(folder / f"{stem}.png")
+                np.ravel(draw(model))[0].figure.savefig(paths[-1], dpi=120)
+    return paths

@@ -44,8 +44,10 @@ class Design:
         if 8 * len(codes) * width > _LARGEST_DESIGN:
             longest = max(self.columns.items, key=lambda column: len(column.levels))
             raise MemoryError(
-                f"One-hot encoding gives {len(codes):,} x {width:,} values, or {len(codes) * width / 2**27:.0f} GiB. "
-                f"Drop {longest.name!r}, which has {len(longest.levels):,} levels, or merge its rare ones."
+                f"One-hot encoding gives {len(codes):,} x {width:,} values, or "
+                f"{len(codes) * width / 2**27:.0f} GiB. "
+                f"Drop {longest.name!r}, which has {len(longest.levels):,} levels, or merge its "
+                "rare ones."
             )
         matrix, start = np.zeros((len(codes), width)), 0
         for values, first, shares in zip(
@@ -77,7 +79,8 @@ class Design:
             setting = [setting] * len(sources)
         if np.shape(setting) != (len(sources),):
             raise ValueError(
-                f"{name} has shape {np.shape(setting)}. Give a number, one for each of the {len(sources)} encoded columns, or a dict by name."
+                f"{name} has shape {np.shape(setting)}. "
+                f"Give a number, one for each of the {len(sources)} encoded columns, or a dict by name."
             )
         return np.array([default if value is None else value for value in setting], float)
 

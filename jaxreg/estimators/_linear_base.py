@@ -68,7 +68,8 @@ class LinearRegressor(Regressor):
         matrix = design.expand(codes)
         if matrix.shape[1] == 0:
             raise ValueError(
-                "Every column of X has a single level, so there is nothing to fit. Add a column that varies."
+                "Every column of X has a single level, so there is nothing to fit. "
+                "Add a column that varies."
             )
         if not weights.all():  # Sums skip these rows, and so would miss their gaps.
             _design.refuse_gaps(columns, codes)
@@ -94,7 +95,8 @@ class LinearRegressor(Regressor):
         if crossed.any():
             j = np.argmax(crossed)
             raise ValueError(
-                f"The bounds of {design.names[j]!r} are crossed: ({lower[j]}, {upper[j]}). Give lower <= upper."
+                f"The bounds of {design.names[j]!r} are crossed: ({lower[j]}, {upper[j]}). "
+                "Give lower <= upper."
             )
         return Penalty(l1 * factor, l2 * factor, lower, upper)
 
@@ -115,7 +117,8 @@ class LinearRegressor(Regressor):
         if status == Status.INVALID_X:
             _design.refuse_gaps(table.design.columns, table.rows.X)
             raise ValueError(
-                "A column's values differ so much in size that their squares overflow. Rescale or correct them."
+                "A column's values differ so much in size that their squares overflow. "
+                "Rescale or correct them."
             )
         if status == Status.NOT_CONVERGED:
             warnings.warn(
@@ -151,7 +154,8 @@ def _sides(bounds: Any) -> tuple[Any, ...]:
     pairs = bounds.values() if isinstance(bounds, Mapping) else [bounds or (None, None)]
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise ValueError(
-            f"bounds={bounds!r} is invalid. Give (lower, upper), or a dict of such pairs by column name."
+            f"bounds={bounds!r} is invalid. Give (lower, upper), or a dict of such pairs by "
+            "column name."
         )
     if isinstance(bounds, Mapping):
         return tuple({name: pair[side] for name, pair in bounds.items()} for side in (0, 1))

@@ -74,7 +74,8 @@ class Summary:
         if not np.isnan(self.r2):
             lines += [
                 f"R-squared: {self.r2:.4f}, adjusted: {self.r2_adj:.4f}, AIC: {self.aic:.2f}",
-                f"F-statistic: {self.f_statistic:.4g} on {self.df_model} and {self.df_resid:g} DF, p-value: {self.f_p_value:.3g}",
+                f"F-statistic: {self.f_statistic:.4g} on {self.df_model} and {self.df_resid:g} "
+                f"DF, p-value: {self.f_p_value:.3g}",
             ]
         if self.df_resid > 0 and (
             unknown := [n for n, se in zip(self.names, self.se, strict=True) if np.isnan(se)]
@@ -174,7 +175,8 @@ class WithInference(LinearRegressor):
         check_is_fitted(self)
         if self._rows is None:
             raise ValueError(
-                "Standard errors hold only for one target, a smooth loss, and no penalty or bound. Refit without them, or bootstrap with ensemble.bag."
+                "Standard errors hold only for one target, a smooth loss, and no penalty or "
+                "bound. Refit without them, or bootstrap with ensemble.bag."
             )
         if not np.array_equal(self._fingerprint, _fingerprint(self._rows.X)):
             raise ValueError(

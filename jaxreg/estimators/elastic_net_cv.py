@@ -104,6 +104,7 @@ class ElasticNetCV(SquaredLoss):
         self._store_with_gap(table, units[winner].times(curve.alphas[row]), folds.whole, fit)
         self.alpha_, self.l1_ratio_ = float(curve.alphas[row]), ratios[winner]
         self.path_alphas_, self.coef_path_ = curve.alphas, curve.detail["coef"]
+        self.column_sd_ = np.array(folds.whole.scaling.deviation)[:-1]
         self.cv_error_, self.cv_error_se_ = (
             curve.detail["by_fold"].mean(axis=1),
             curve.standard_error,

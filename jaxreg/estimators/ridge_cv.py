@@ -79,7 +79,8 @@ class RidgeCV(ManyTargets, SquaredLoss):
         )
         if self.store_cv_results and not has_closed_form:
             raise ValueError(
-                "store_cv_results=True keeps leave-one-out errors, so it needs cv=None and no bounds."
+                "store_cv_results=True keeps leave-one-out errors, so it needs cv=None and no "
+                "bounds."
             )
         evaluate: Callable[[np.ndarray], Curve]
         if has_closed_form:
@@ -178,7 +179,8 @@ class RidgeCV(ManyTargets, SquaredLoss):
         mean, mean_square = np.nan_to_num(np.asarray(found) / total, nan=np.inf)
         if np.isinf(mean).all():
             raise ValueError(
-                "A row has leverage 1 in the unpenalised columns, so it cannot be left out. Pass cv=10."
+                "A row has leverage 1 in the unpenalised columns, so it cannot be left out. "
+                "Pass cv=10."
             )
         spread = np.sqrt(
             np.fmax(mean_square - mean**2, 0) / max(np.count_nonzero(rows.weights) - 1, 1)

@@ -162,7 +162,8 @@ def _per_column(X: Any, values: Any, name: str) -> Any:
     values = library.asarray(values, X.dtype)
     if values.shape not in ((), X.shape[1:]):
         raise ValueError(
-            f"{name} has shape {values.shape}. Give a number, or one for each of {X.shape[1]} columns."
+            f"{name} has shape {values.shape}. "
+            f"Give a number, or one for each of {X.shape[1]} columns."
         )
     return library.broadcast_to(values, X.shape[1:])
 
