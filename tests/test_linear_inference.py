@@ -34,9 +34,9 @@ def test_summary_equals_statsmodels(intercept):
         assert_allclose(getattr(found, name), expected, rtol=1e-9, err_msg=name)
     for cov in ("HC0", "HC1", "HC2", "HC3"):
         assert_allclose(model.summary(cov).se, getattr(peer, f"{cov}_se"))
-    bands = peer.get_prediction(design[:4], weights=np.full(4, 2.0))
-    assert_allclose(model.predict_interval(X[:4], sample_weight=2.0), bands.conf_int(obs=True))
-    assert_allclose(model.predict_interval(X[:4], kind="confidence"), bands.conf_int())
+    bands = peer.get_prediction(design[:5], weights=np.full(5, 2.0))
+    assert_allclose(model.predict_interval(X[:5], sample_weight=2.0), bands.conf_int(obs=True))
+    assert_allclose(model.predict_interval(X[:5], kind="confidence"), bands.conf_int())
 
     influence = sm.OLS(peer.model.wendog, peer.model.wexog).fit().get_influence()
     rows = model.diagnostics()[used]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.inputs import is_traced
 
 Result = TypeVar("Result")
@@ -17,6 +18,12 @@ def dot(a: Any, b: Any) -> Any:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a @ b
     return jnp.matmul(a, b, precision="highest")
+
+
+def cross_products(matrix: Array) -> Array:
+    """`matrix.T @ matrix`. Transposed first, it reaches XLA's faster CPU kernel."""
+    columns = materialize(matrix.T)
+    return dot(columns, columns.T)
 
 
 def cholesky(matrix: Array) -> Array:

@@ -37,7 +37,7 @@ _MESSAGES = {
     Status.INVALID_SETTING: "A setting is NaN or out of range, or bounds are crossed. Correct it.",
     Status.INVALID_FOLDS: "Traced fold numbers must run from 0 to n_folds - 1.",
     Status.TOO_MANY_NODES: "The tree outgrew its node table. Raise max_nodes.",
-    Status.TOO_MANY_ACTIVE: "Too many coefficients are non-zero. Raise max_active or the L1 penalty.",
+    Status.TOO_MANY_ACTIVE: "Too many coefficients are non-zero. Raise max_active or l1.",
     Status.NOT_CONVERGED: "The fit did not reach its optimum. Raise max_iter, or add a penalty.",
     Status.RANK_DEFICIENT: (
         "The columns are collinear: predictions are right, but some coefficients are not unique. "

@@ -80,7 +80,8 @@ class Design:
         if np.shape(setting) != (len(sources),):
             raise ValueError(
                 f"{name} has shape {np.shape(setting)}. "
-                f"Give a number, one for each of the {len(sources)} encoded columns, or a dict by name."
+                f"Give a number, one for each of the {len(sources)} encoded columns, or a dict "
+                "by name."
             )
         return np.array([default if value is None else value for value in setting], float)
 
@@ -88,7 +89,7 @@ class Design:
 def learn(
     columns: Columns, codes: np.ndarray, weights: np.ndarray, *, contrasts: bool, intercept: bool
 ) -> Design:
-    """With `contrasts`, drop each first level, but for one that stands in for a missing intercept."""
+    """With `contrasts`, drop each first level, but for one in place of a missing intercept."""
     firsts: list[int] = []
     shares: list[np.ndarray | None] = []
     has_constant = intercept

@@ -9,10 +9,9 @@ import jax
 import numpy as np
 
 from jaxreg.estimators._runtime import aligned_empty, map_in_order, thread_count, training_size
-from jaxreg.linear.rows import Chunk, Frame, chunk_rows, frame_of
+from jaxreg.linear.rows import FRAME_ROWS, Chunk, Frame, chunk_rows, frame_of
 
 _CHUNKS_PER_TASK = 8
-_FRAME_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -40,13 +39,13 @@ class HostRows:
         return replace(self, n_jobs=1)
 
     def whole(self) -> Chunk:
-        """All rows, padded to a standard size. Wide tables get little padding, as each row is dear."""
+        """All rows, padded to a standard size. Wide tables, whose rows are dear, get little."""
         n_rows, n_columns = self.shape
         size = n_rows + -n_rows % 16 if n_columns > n_rows else training_size(n_rows)
         return self._chunk(0, size)
 
     def frame(self) -> Frame:
-        return frame_of(replace(self, index=None)._chunk(int(np.argmax(self.weights)), _FRAME_ROWS))
+        return frame_of(replace(self, index=None)._chunk(int(np.argmax(self.weights)), FRAME_ROWS))
 
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any

@@ -127,7 +127,10 @@ class LinearRegressor(Regressor):
                 stacklevel=5,
             )
         elif status == Status.RANK_DEFICIENT:
-            message = f"These columns are constant or collinear: {listed(collinear, 12)}. Predictions are right, but their coefficients are not unique. Drop one of them, or use Ridge."
+            message = (
+                f"These columns are constant or collinear: {listed(collinear, 12)}. Predictions "
+                "are right, but their coefficients are not unique. Drop one of them, or use Ridge."
+            )
             warnings.warn(message, RankWarning, stacklevel=5)
         else:
             raise_on_failure(status)

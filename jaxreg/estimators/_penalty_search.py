@@ -57,10 +57,12 @@ def search(
     n_alphas: Any,
     *,
     extend_up: bool,
+    reach: float = np.inf,
 ) -> Curve:
     """Start from `top` down to `ratio * top`, and add as many again wherever the best is at an end.
 
-    Where the error only levels off, the grid stops there, and ties go to the stronger penalty.
+    It goes down to `reach` in any case. Where the error only levels off, the grid stops there,
+    and ties go to the stronger penalty.
     """
     n_alphas = check_integer("alphas", n_alphas, 1)
     curve = evaluate(top * np.geomspace(1, ratio, n_alphas))
@@ -79,16 +81,15 @@ def search(
     n_first = len(curve.alphas)
     margin = max(n_alphas // 10, 1)
     while (
-        first_tied(curve) >= len(curve.alphas) - margin
-        and curve.alphas[-1] > top / 10**_MOST_DECADES
-    ):
+        first_tied(curve) >= len(curve.alphas) - margin or curve.alphas[-1] > reach
+    ) and curve.alphas[-1] > top / 10**_MOST_DECADES:
         curve = _joined(curve, evaluate(curve.alphas[-1] * steps))
     curve = curve.rows(slice(max(n_first, first_tied(curve) + 1 + 2 * margin)))
     return curve._replace(error=np.maximum(curve.error, curve.error[first_tied(curve)]))
 
 
 class Folds:
-    """Each split's training problem and test rows, from one pass over X where the tests partition it."""
+    """Each split's training problem and test rows, in one pass if the tests partition the rows."""
 
     def __init__(self, rows: HostRows, splits: list[Split], intercept: bool) -> None:
         self.rows, self.splits, self.intercept, self.frame = rows, splits, intercept, rows.frame()

@@ -91,7 +91,7 @@ class WithInference(LinearRegressor):
     _rows: HostRows | None
 
     def summary(self, cov: str = "classical", level: float = 0.95) -> Summary:
-        """R's table. `cov` is "classical", or "HC0" to "HC3" for errors that allow unequal variances."""
+        """R's table. `cov` is "classical", or "HC0" to "HC3" to allow unequal variances."""
         found, skip = self._inference(cov), int(not self.fit_intercept)
         estimate, se = np.append(self._fit.intercept, self._fit.coef)[skip:], found.se[skip:]
         df, df_model = float(found.df_resid), int(found.rank) - 1 + skip
@@ -125,7 +125,7 @@ class WithInference(LinearRegressor):
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
     ) -> np.ndarray:
-        """(rows, 2) limits for the mean ("confidence"), or for a new y of variance sigma^2 / weight."""
+        """Limits for the mean ("confidence"), or for a new y of variance sigma^2 / weight."""
         check_choice("kind", kind, ("prediction", "confidence"))
         found, X = self._inference("classical"), self._encoded(X)
         if not np.isfinite(X).all():
@@ -137,7 +137,7 @@ class WithInference(LinearRegressor):
         return _interval(self._fit.at(X), se, found.df_resid, level)
 
     def diagnostics(self) -> pd.DataFrame:
-        """Per training row: the fit, residuals (plain, leave-one-out, standardised) and influence."""
+        """Per training row: the fit, three kinds of residual, and influence."""
         found, rows = self._inference("classical"), self._rows
         assert rows is not None
         residual, leverage, left_out = (

@@ -11,7 +11,7 @@ from jaxreg.estimators import _penalty_search
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._linear_base import Table
 from jaxreg.estimators._penalty_search import Curve, Folds
-from jaxreg.estimators._runtime import in_float64, map_in_order
+from jaxreg.estimators._runtime import in_float64, map_in_order, to_numpy
 from jaxreg.estimators.least_squares import SquaredLoss, arguments, check_ratio
 from jaxreg.linear import penalized
 from jaxreg.linear.model import LinearFit, Penalty
@@ -148,8 +148,15 @@ class ElasticNetCV(SquaredLoss):
                 )
             )
             is_ridge = bool(np.any(unit.l1 < 1e-3 * unit.l2))
+            # A column in small units enters late, perhaps after the error has risen again.
+            scaling = to_numpy(folds.whole.scaling)
+            l1, l2, _, _ = scaling.scaled_penalty(unit, 0, standardize)
+            heaviest = np.max(np.asarray(l1 + l2) * (scaling.stretch[:-1] > 0))
+            reach = 10 * self.eps / heaviest if heaviest else np.inf
             count = 100 if self.alphas is None else self.alphas
-            curve = _penalty_search.search(evaluate, top, self.eps, count, extend_up=is_ridge)
+            curve = _penalty_search.search(
+                evaluate, top, self.eps, count, extend_up=is_ridge, reach=reach
+            )
         else:
             curve = evaluate(_penalty_search.given_alphas(self.alphas))
         return curve, replace(latest[None], status=np.int32(0))

@@ -45,7 +45,7 @@ class SquaredLoss(LinearRegressor):
 
 
 class LinearRegression(ManyTargets, SquaredLoss, WithInference):
-    """Minimise sum(w r^2), with R's statistics in `summary()`. `positive` keeps slopes from 0 up."""
+    """Minimise sum(w r^2), with R's statistics in `summary()`. `positive` bounds b at 0."""
 
     def __init__(
         self,

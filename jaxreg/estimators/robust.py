@@ -39,7 +39,8 @@ class _AnyLoss(LinearRegressor):
         if not loss.is_valid():
             raise ValueError(
                 f"The parameter of {type(loss).__name__} is out of range. "
-                "A threshold is positive, epsilon is not negative, and a quantile lies between 0 and 1."
+                "A threshold is positive, epsilon is not negative, and a quantile lies between "
+                "0 and 1."
             )
         l1, l2, max_iter = (
             check_penalty("l1", self.l1),

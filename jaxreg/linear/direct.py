@@ -131,7 +131,7 @@ def _by_svd(scaling: Scaling, factor: Array, penalty: Penalty, standardize: Any)
 
 
 def _shortest(found: Spectrum, targets: Array, spread: Array) -> Array:
-    """The least-squares z for which z / spread, the coefficients in the data's units, is shortest."""
+    """The least-squares z that is shortest in the data's units, as z / spread."""
     wanted = found.inverse[:, None] * dot(found.left.T, targets)
     plain = dot(found.right, wanted)
 
@@ -152,8 +152,8 @@ def _shortest(found: Spectrum, targets: Array, spread: Array) -> Array:
 def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearFit:
     """Ridge by its dual, which has one unknown per row, after removing the unpenalised columns."""
     scaling, p = problem.scaling, len(penalty.l2)
-    assert problem.columns is not None
-    X, Y = problem.columns[:p].T, problem.columns[p:].T
+    assert problem.design is not None
+    X, Y = problem.design[:, :p], problem.design[:, p:]
     l2 = scaling.scaled_penalty(penalty, 0, standardize).l2
     is_free = (l2 == 0) & (scaling.stretch[:p] > 0)
     root = jnp.where(l2 > 0, lax.rsqrt(l2), 0)

@@ -180,6 +180,7 @@ def _checked(found: Any, Y: Array, weights: Array, settings_are_valid: Any) -> A
     invalid = first_failure(
         data_status(Y.sum(axis=1), weights), flag(~settings_are_valid, Status.INVALID_SETTING)
     )
+    invalid = first_failure(invalid, flag(found.status == Status.INVALID_X, Status.INVALID_X))
     coef, level = (jnp.where(invalid == Status.OK, a, jnp.nan) for a in (found.coef, found.level))
     return replace(found, coef=coef, level=level, status=first_failure(invalid, found.status))
 
@@ -268,6 +269,8 @@ def _differentiable(
     """`targets` and `penalties` have one row for each row of coefficients."""
     scales = jnp.broadcast_to(found.scale, found.level.shape)
 
+    # Unless checkpointed, a loop drops the implicit rule from second derivatives.
+    @jax.checkpoint
     def one(row: tuple[Any, ...]) -> tuple[Array, ...]:
         coef, level, found_scale, y, penalty = row
         fit = LinearFit(coef, level, found.origin, found_scale, None, None, None, found.status)

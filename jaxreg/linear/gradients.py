@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,7 +11,6 @@ from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.implicit import as_root
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude, middle_values
-from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status
 from jaxreg.linear.model import LinearFit, Penalty
 from jaxreg.linear.rows import Chunk, DeviceRows
@@ -77,6 +77,13 @@ def differentiable(
         slopes, slope_unit, others = conditions(residuals(X, y, step), unknowns[p + 1 :])
         return jnp.concatenate([stationarity(step, slopes, slope_unit), others])
 
+    if isinstance(loss, PiecewiseLinear):
+        # The slopes at the corners are those that balance the other rows, and they enter linearly.
+        def balance(slopes: Array) -> Array:
+            return equations(jnp.concatenate([no_step, slopes]))[: p + 1]
+
+        linear_part, rest = lax.stop_gradient((jax.jacfwd(balance)(extra), balance(extra)))
+        extra = jnp.linalg.lstsq(linear_part, -rest)[0]
     root = as_root(equations, jnp.concatenate([no_step, extra]), exists)
     change = root[:p] / ratio
     level = fit.level + intercept * (root[p] * y_unit - dot(offset, change))
@@ -125,7 +132,7 @@ def _corner_conditions(
     counts = lax.stop_gradient(share)
     offsets = residual - lax.stop_gradient(corner)
     distance = jnp.where(counts > 0, jnp.abs(offsets), jnp.inf).ravel()
-    near = 1e4 * sum_tolerance(residual.dtype) ** 0.9 if residual.dtype == jnp.float64 else 1e-4
+    near = 10 * jnp.finfo(residual.dtype).eps ** 0.5
     is_near = distance <= near * jnp.maximum(median_magnitude(residual, counts), 1e-4 * y_unit)
     n_near, most = is_near.sum(), min(most, len(distance))
     hinge, row = jnp.divmod(lax.top_k(-distance, most)[1], len(residual))

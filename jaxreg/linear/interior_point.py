@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import cholesky, cholesky_solve, dot
+from jaxreg._numerics.algebra import cholesky, cholesky_solve, cross_products, dot
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg.linear import rows as sums
 from jaxreg.linear.rows import Chunk, DeviceRows
@@ -135,5 +135,4 @@ def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
 
 
 def _products(chunk: Chunk) -> Array:
-    weighted = chunk.X * jnp.sqrt(chunk.weights)[:, None]
-    return dot(weighted.T, weighted)
+    return cross_products(chunk.X * jnp.sqrt(chunk.weights)[:, None])

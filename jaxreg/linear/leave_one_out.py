@@ -93,9 +93,9 @@ def wide_residuals(
     problem: Problem, weights: Array, unit: Penalty, standardize: Any, intercept: Any, l2: Array
 ) -> Array:
     """The same from the dual, where nearly exact fits leave r and 1 - leverage both tiny."""
-    assert problem.columns is not None
+    assert problem.design is not None
     scaling, p = problem.scaling, len(unit.l2)
-    X, Y = problem.columns[:p].T, problem.columns[p:].T
+    X, Y = problem.design[:, :p], problem.design[:, p:]
     penalty = scaling.scaled_penalty(unit, 0, standardize).l2
     root_share = jnp.sqrt(weights / scaling.weight)
     # Project out the intercept and any unpenalised columns.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, put_where, round_up, take
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import quadratic
@@ -48,9 +49,9 @@ def solve(
         unit = scaling.scaled_penalty(penalty, target, standardize)
         z = start[target] * scaling.spread[:p] / scaling.spread[p + target]
         alphas = jnp.ones(1, z.dtype)
-        if problem.columns is not None:
+        if problem.design is not None:
             # Coming down from a large penalty keeps the working set small.
-            pull = jnp.abs(dot(problem.columns[:p], problem.columns[p + target]))
+            pull = jnp.abs(dot(problem.design[:, p + target], problem.design)[:p])
             top = jnp.max(jnp.where(unit.l1 > 0, pull / unit.l1, 0), initial=1)
             alphas = jnp.where(z.any(), 1, top) ** jnp.linspace(
                 0.9, 0, _ALPHAS_PER_CHECK, dtype=z.dtype
@@ -125,9 +126,9 @@ def _sequence(
 ) -> _Sequence:
     p = len(start)
     if problem.gram is None:
-        assert problem.columns is not None
-        columns, y = problem.columns, problem.columns[p + target]
-        return _by_working_set(columns, y, unit, alphas, start, max_iter, max_active)
+        assert problem.design is not None
+        design, y = problem.design, problem.design[:, p + target]
+        return _by_working_set(design, y, unit, alphas, start, max_iter, max_active)
     whole = Quadratic(_with_unit_diagonal(problem.gram[:p, :p]), problem.gram[p + target, :p])
     z, n_iter, converged = quadratic.along_path(whole, unit, alphas, start, max_iter)
     return _Sequence(z, n_iter, flag(~converged, Status.NOT_CONVERGED))
@@ -138,6 +139,7 @@ class _Search(NamedTuple):
     z: Array
     gradient: Array
     chosen: Array
+    columns: Array  # the chosen ones, as rows
     part: Quadratic
     is_stale: Array
     n_tries: Array
@@ -145,7 +147,7 @@ class _Search(NamedTuple):
 
 
 def _by_working_set(
-    columns: Array, y: Array, unit: Penalty, alphas: Array, start: Array, max_iter: Any, size: int
+    design: Array, y: Array, unit: Penalty, alphas: Array, start: Array, max_iter: Any, size: int
 ) -> _Sequence:
     """Solve on the likeliest columns, and check the rest for several alphas in one pass over X."""
     p, n_alphas = len(start), len(alphas)
@@ -154,9 +156,11 @@ def _by_working_set(
     def choose(state: _Search) -> _Search:
         pull = _pull(state.z, state.gradient, unit) / jnp.maximum(unit.l1, jnp.finfo(y.dtype).eps)
         chosen = lax.top_k(jnp.where(state.z != 0, jnp.inf, pull).astype(jnp.float32), size)[1]
-        part = take(columns, chosen)
+        part = materialize(take(design, (slice(None), chosen)).T)
         return state._replace(
-            chosen=chosen, part=Quadratic(_with_unit_diagonal(dot(part, part.T)), dot(part, y))
+            chosen=chosen,
+            columns=part,
+            part=Quadratic(_with_unit_diagonal(dot(part, part.T)), dot(part, y)),
         )
 
     def advance(state: _Search) -> _Search:
@@ -168,7 +172,7 @@ def _by_working_set(
             state.part, some_units, some_alphas, take(state.z, chosen), max_iter
         )
         z = jnp.zeros((block, p), y.dtype).at[:, chosen].set(solved.z)
-        gradient = dot(columns, (dot(solved.z, take(columns, chosen)) - y).T).T[:, :p]
+        gradient = dot(dot(solved.z, state.columns) - y, design)[:, :p]
         left_out = jnp.ones(p, bool).at[chosen].set(False)
         missed = jnp.any(
             left_out & quadratic.is_violated(z, gradient, unit.times(some_alphas[:, None])), axis=1
@@ -193,14 +197,22 @@ def _by_working_set(
         return (state.done < n_alphas) & has_room & (state.n_tries < 100)
 
     z = jnp.clip(start, unit.lower, unit.upper)
-    gradient = dot(columns, dot(jnp.pad(z, (0, len(columns) - p)), columns) - y)[:p]
+    gradient = dot(dot(design, jnp.pad(z, (0, design.shape[1] - p))) - y, design)[:p]
     unsolved = jnp.full(n_alphas, Status.TOO_MANY_ACTIVE, jnp.int32)
     found = _Sequence(
         jnp.full((n_alphas, p), jnp.nan, y.dtype), jnp.zeros(n_alphas, jnp.int32), unsolved
     )
     part = Quadratic(jnp.zeros((size, size), y.dtype), jnp.zeros(size, y.dtype))
     state = _Search(
-        jnp.int32(0), z, gradient, arange(size), part, jnp.bool(True), jnp.int32(0), found
+        jnp.int32(0),
+        z,
+        gradient,
+        arange(size),
+        jnp.zeros((size, len(y)), y.dtype),
+        part,
+        jnp.bool(True),
+        jnp.int32(0),
+        found,
     )
     return lax.while_loop(can_advance, advance, state).found
 

@@ -35,7 +35,7 @@ def solve(
     # Medians, since the result must not depend on how far the outliers lie.
     y_centre = intercept * jnp.sign(jnp.sum(share * jnp.sign(y))) * median_magnitude(y, weights)
     y_unit = median_magnitude(y - y_centre, weights * (y != y_centre))
-    y_unit = jnp.where(y_unit > 0, y_unit, 1)
+    y_unit = jnp.where((y_unit > 0) & (y_unit < jnp.inf), y_unit, 1)
     target = (y - y_centre) / y_unit
 
     rows = DeviceRows(Chunk(X, jnp.clip(target, -10, 10)[:, None], weights))
@@ -51,7 +51,9 @@ def solve(
         jnp.append(penalty.lower, -jnp.inf) * ratio,
         jnp.append(penalty.upper, jnp.inf) * ratio,
     )
-    scaled = Penalty(l1 / ratio / y_unit, l2 / ratio**2 / y_unit, lower, upper)
+    scaled = Penalty(
+        l1 / ratio / y_unit, jnp.where(l2 > 0, l2 / ratio / ratio / y_unit, 0), lower, upper
+    )
 
     corner, above, below = (
         jnp.array(values, y.dtype)[:, None] for values in zip(*loss.hinges, strict=True)

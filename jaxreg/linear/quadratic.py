@@ -66,7 +66,7 @@ def minimise(problem: Quadratic, penalty: Penalty, start: Array, max_iter: Any) 
 def along_path(
     problem: Quadratic, unit: Penalty, alphas: Array, start: Array, max_iter: Any
 ) -> Solved:
-    """Minimise at each `unit.times(alpha)`. A lasso path is piecewise linear, so extend the last piece."""
+    """Minimise at each `unit.times(alpha)`. Each start extends the last linear piece."""
 
     def step(
         state: tuple[Array, Array, Array], alpha: Array

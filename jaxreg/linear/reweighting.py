@@ -65,7 +65,8 @@ def solve(
         )
         residual = residual_of(fit)
         change = root_mean_square(residual - state.residual, weights * factor)
-        rounding = problem.scaling.deviation[-1] + eps**0.2 * jnp.abs(problem.scaling.anchor[-1])
+        rounding = jnp.sum(jnp.abs(fit.coef) * problem.scaling.spread[:-1])
+        rounding += eps**0.2 * jnp.abs(problem.scaling.anchor[-1])
         settled = ~(change > sum_tolerance(y.dtype) * (8 * s + rounding)) & ~is_first
         if pull is not None:
             new = _State(fit, residual, settled, state.n_iter)
@@ -112,7 +113,7 @@ def _quadratic_model(loss: Loss, u: Array) -> tuple[Array, Array | None]:
 def _backtrack(
     old: _State, new: _State, loss: Loss, penalty: Penalty, weights: Array, scale: Array
 ) -> tuple[LinearFit, Array]:
-    """Shorten a step until the objective does not rise: a user's loss may be steeper than its model."""
+    """Halve a step that raises the objective: a user's loss may be steeper than its model."""
     old_level = old.fit.at(new.fit.origin[None])[0]
     ends = (old.fit.coef, old_level, old.residual), (new.fit.coef, new.fit.level, new.residual)
 

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import cross_products, dot
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up
 from jaxreg._numerics.precision import binary_scale
+
+FRAME_ROWS = 32
 
 
 class Chunk(NamedTuple):
@@ -74,7 +76,7 @@ class DeviceRows(NamedTuple):
         return self.data
 
     def frame(self) -> Frame:
-        size = min(256, self.shape[0])
+        size = min(FRAME_ROWS, self.shape[0])
         first = jnp.argmax(self.data.weights)
         return frame_of(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), self.data))
 
@@ -115,7 +117,7 @@ def moments(chunk: Chunk, frame: Frame, diagonal: bool = False) -> Moments:
     mean = dot(chunk.weights, values) / jnp.where(weight > 0, weight, 1)
     centred = (values - mean) * jnp.sqrt(chunk.weights)[:, None]
     return Moments(
-        weight, mean, jnp.sum(centred**2, axis=0) if diagonal else dot(centred.T, centred)
+        weight, mean, jnp.sum(centred**2, axis=0) if diagonal else cross_products(centred)
     )
 
 

@@ -64,8 +64,11 @@ class Scaling(NamedTuple):
         """The fit with scaled coefficients `z`: one row per target, or many for a single target."""
         p = z.shape[-1]
         ratio = self.spread[:p] / self.spread[p:, None]
-        coef = jnp.where(z <= penalty.lower * ratio, penalty.lower, z / ratio)
-        coef = jnp.where(z >= penalty.upper * ratio, penalty.upper, coef)
+        coef = z / ratio
+        for bound in (penalty.lower, penalty.upper):
+            # Scaling there and back may have moved a coefficient off its bound by rounding.
+            is_there = jnp.abs(coef - bound) <= 8 * jnp.finfo(z.dtype).eps * jnp.abs(coef)
+            coef = jnp.where(is_there, bound, coef)
         level = self.anchor[p:] + (self.anchor_offset[p:] - dot(coef, self.anchor_offset[:p]))
         setting = flag(~penalty.is_valid(), Status.INVALID_SETTING)
         invalid = first_failure(self.status(p), setting)
@@ -84,13 +87,13 @@ class Problem(NamedTuple):
 
     scaling: Scaling
     gram: Array | None  # mean products, for tall data
-    columns: Array | None  # the design, transposed, for wide data
+    design: Array | None  # for wide data
 
     def products(self, contrast: Array) -> Array:
         """Each column's mean product with a combination of the columns."""
         if self.gram is not None:
             return dot(self.gram, contrast)
-        return dot(self.columns, dot(contrast, self.columns))
+        return dot(dot(self.design, contrast), self.design)
 
 
 def is_wide(shape: tuple[int, ...]) -> bool:
@@ -115,7 +118,7 @@ def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
 @jax.jit
 def _wide_problem(data: Chunk, frame: Frame, intercept: Any) -> Problem:
     scaling = scaling_of(data, frame, intercept)
-    return Problem(scaling, None, scaling.design(data).T)
+    return Problem(scaling, None, scaling.design(data))
 
 
 def scaling_of(data: Chunk, frame: Frame, intercept: Any) -> Scaling:

@@ -122,7 +122,7 @@ def diagnostics(model: Any, *, ax: Any = None) -> np.ndarray:
 
 
 def loss_functions(*chosen: Any, limit: float = 6.0, ax: Axes | None = None) -> Axes:
-    """Losses against the residual, from `-limit` to `limit`. By default, each of the built-in kinds."""
+    """Losses against the residual, from `-limit` to `limit`. By default, the built-in ones."""
     chosen = chosen or (
         losses.Squared(),
         losses.Absolute(),
