@@ -15,7 +15,7 @@ from bench.definitions import Contender, Data, MissingPeerError, SelfTimed, Work
 Error = Callable[[Data, np.ndarray], float]
 
 _R = """
-library({package})
+suppressMessages(library({package}))
 folder <- commandArgs(TRUE)[1]
 {read}
 cores <- parallel::detectCores()

@@ -148,6 +148,15 @@ JOBS = {
         target=3,
         memory_target=("X", 0.5),
     ),
+    **{
+        f"{name}-large": Job(
+            f"{name.title()} fit, 500,000 x 100",
+            partial(linear, 500_000, 100, 100, tails=3),
+            ours(estimator),
+            memory_target=("X", 0.5),
+        )
+        for name, estimator in (("huber", "RobustRegression"), ("quantile", "QuantileRegression"))
+    },
     "ridge-cv": Job(
         "RidgeCV, 100,000 x 50",
         partial(linear, 100_000, 50, 50),

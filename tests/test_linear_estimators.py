@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import KFold, ShuffleSplit
 
 from jaxreg import estimators as est
+from jaxreg.estimators import robust
 
 rng = np.random.default_rng(0)
 X = (rng.normal(size=(120, 3)) + rng.normal(size=(120, 1))) * [1, 5, 0.3] + 2
@@ -261,3 +263,14 @@ def test_long_tables_are_summed_in_chunks():
     one, many = (est.LinearRegression(n_jobs=jobs).fit(X, y).coef_ for jobs in (1, 3))
     assert_allclose(one, expected, rtol=1e-9)
     assert_array_equal(one, many)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile", lambda r: jnp.log(jnp.cosh(r / 4))])
+def test_streaming_gives_the_same_robust_fit(loss, monkeypatch):
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(9000, 3))
+    y, w = X @ [1, 2, 0] + rng.standard_t(3, 9000), np.arange(9000) % 3
+    model = est.RobustRegression(loss, l1=0.02)
+    expected = model.fit(X, y, w).coef_
+    monkeypatch.setattr(robust, "_COPIED_BYTES", 0)
+    assert_allclose(model.fit(X, y, w).coef_, expected, atol=1e-9)

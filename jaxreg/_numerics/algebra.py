@@ -21,7 +21,9 @@ def dot(a: Any, b: Any) -> Any:
 
 
 def cross_products(matrix: Array) -> Array:
-    """`matrix.T @ matrix`. Transposed first, it reaches XLA's faster CPU kernel."""
+    """`matrix.T @ matrix`. Transposed first, a wide one reaches XLA's faster CPU kernel."""
+    if matrix.shape[1] < 40:
+        return dot(matrix.T, matrix)
     columns = materialize(matrix.T)
     return dot(columns, columns.T)
 

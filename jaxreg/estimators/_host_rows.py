@@ -34,6 +34,19 @@ class HostRows:
     def subset(self, index: np.ndarray) -> "HostRows":
         return replace(self, index=index)
 
+    def with_target(self, Y: Any, weights: Any) -> "HostRows":
+        return replace(self, Y=np.asarray(Y), weights=np.asarray(weights))
+
+    def take(self, index: Any) -> Chunk:
+        return self.subset(np.asarray(index))._chunk(0, len(index))
+
+    def repeat(
+        self, condition: Callable[[Any], Any], step: Callable[[Any], Any], state: Any
+    ) -> Any:
+        while condition(state):
+            state = step(state)
+        return state
+
     def serial(self) -> "HostRows":
         """For a caller that already runs on one of several threads."""
         return replace(self, n_jobs=1)
@@ -56,11 +69,15 @@ class HostRows:
         )
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
-        """Join a result that has one entry per row."""
-        runs = self._map_runs(
-            lambda chunks: np.concatenate([function(c, *arguments) for c in chunks])
-        )
-        return np.concatenate(list(runs))[: self.n_rows]
+        result, filled = None, 0
+        for run in self._map_runs(lambda chunks: [function(chunk, *arguments) for chunk in chunks]):
+            for values in map(np.asarray, run):
+                if result is None:
+                    result = aligned_empty((self.n_rows, *values.shape[1:]), values.dtype)
+                result[filled : filled + len(values)] = values[: self.n_rows - filled]
+                filled += len(values)
+        assert result is not None
+        return result
 
     def _map_runs(self, function: Callable[[Iterator[Chunk]], Any]) -> Iterator[Any]:
         """Runs of chunks are fixed, so that sums do not depend on the number of threads."""
@@ -75,11 +92,15 @@ class HostRows:
 
     def _chunk(self, start: int, size: int) -> Chunk:
         rows = slice(start, start + size)
+        index = None if self.index is None else self.index[rows]
+        n_real = len(self.X[rows] if index is None else index)
         parts = []
         for values in (self.X, self.Y, self.weights):
             part = aligned_empty((size, *values.shape[1:]), np.float64)
-            taken = values[rows if self.index is None else self.index[rows]]
-            part[: len(taken)] = taken
-            part[len(taken) :] = 0
+            if index is not None and values.dtype == part.dtype and values.flags.c_contiguous:
+                np.take(values, index, axis=0, out=part[:n_real], mode="clip")
+            else:
+                part[:n_real] = values[rows if index is None else index]
+            part[n_real:] = 0
             parts.append(part)
         return Chunk(*parts)

@@ -18,6 +18,7 @@ from jaxreg.linear.model import LinearFit, Penalty
 from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
 
+_COPIED_BYTES = 1 << 26
 _LOSSES: dict[str, Any] = {
     "squared": losses.Squared,
     "absolute": losses.Absolute,
@@ -48,19 +49,17 @@ class _AnyLoss(LinearRegressor):
             check_integer("max_iter", self.max_iter, 1),
         )
         table = self._table(X, y, sample_weight, contrasts=not (l1 or l2))
-        penalty, data = self._penalty(table.design, l1, l2), table.rows.whole()
-        method = squared.method_for(data.X.shape, penalty)
+        penalty, rows = self._penalty(table.design, l1, l2), table.rows
+        settings = penalty, loss, scale, bool(self.fit_intercept), max_iter
+        method = squared.method_for(rows.shape, penalty)
 
         def run(size: int) -> LinearFit:
-            return fitting.solve(
-                *data,
-                penalty,
-                loss,
-                scale,
-                bool(self.fit_intercept),
-                max_iter,
-                method=replace(method, max_active=size),
-            )
+            # One compiled program is quicker, but needs X on the device, which means a copy.
+            if rows.X.nbytes <= _COPIED_BYTES:
+                return fitting.solve(
+                    *rows.whole(), *settings, method=replace(method, max_active=size)
+                )
+            return fitting.solve_rows(rows, *settings, method=replace(method, max_active=size))
 
         return table, penalty, squared.with_enough_room(run, method.max_active)
 

@@ -22,7 +22,7 @@ from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg.linear import gradients, penalized, piecewise, reweighting, squared
 from jaxreg.linear.model import LinearFit, Path, Penalty
 from jaxreg.linear.penalized import MAX_ITER
-from jaxreg.linear.rows import Chunk, DeviceRows
+from jaxreg.linear.rows import DeviceRows, Rows
 from jaxreg.linear.scaling import problem_of
 from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
@@ -185,6 +185,24 @@ def _checked(found: Any, Y: Array, weights: Array, settings_are_valid: Any) -> A
     return replace(found, coef=coef, level=level, status=first_failure(invalid, found.status))
 
 
+def solve_rows(
+    rows: Rows,
+    penalty: Penalty,
+    loss: Loss,
+    scale: Any,
+    intercept: Any,
+    max_iter: Any,
+    *,
+    method: Method,
+) -> LinearFit:
+    """Only squared loss takes several targets at once."""
+    if isinstance(loss, Squared):
+        return squared.solve(rows, problem_of(rows, intercept), penalty, False, method, max_iter)
+    if isinstance(loss, PiecewiseLinear):
+        return piecewise.solve(rows, penalty, loss, intercept, max_iter)
+    return reweighting.solve(rows, penalty, loss, scale, intercept, max_iter, method)
+
+
 @partial(jax.jit, static_argnames="method")
 def solve(
     X: Array,
@@ -202,13 +220,20 @@ def solve(
     weights = weights / jnp.where(weights.max() > 0, weights.max(), 1)
 
     def of_target(y: Array) -> LinearFit:
-        if isinstance(loss, PiecewiseLinear):
-            return piecewise.solve(X, y, weights, penalty, loss, intercept, max_iter)
-        return reweighting.solve(X, y, weights, penalty, loss, scale, intercept, max_iter, method)
+        return solve_rows(
+            DeviceRows(X, y[:, None], weights),
+            penalty,
+            loss,
+            scale,
+            intercept,
+            max_iter,
+            method=method,
+        )
 
     if isinstance(loss, Squared):
-        rows = DeviceRows(Chunk(X, Y, weights))
-        found = squared.solve(rows, problem_of(rows, intercept), penalty, False, method, max_iter)
+        found = solve_rows(
+            DeviceRows(X, Y, weights), penalty, loss, scale, intercept, max_iter, method=method
+        )
     else:
         each = lax.map(of_target, Y.T)
         origin = each.origin[0]
@@ -242,7 +267,7 @@ def _solve_path(
     max_active: int,
     has_free_columns: bool,
 ) -> Path:
-    problem = problem_of(DeviceRows(Chunk(X, Y, weights)), intercept)
+    problem = problem_of(DeviceRows(X, Y, weights), intercept)
     if alphas is None:
         top = penalized.largest_alpha(
             problem, unit, False, max_active=max_active, has_free_columns=has_free_columns

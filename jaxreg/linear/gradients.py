@@ -35,7 +35,7 @@ def differentiable(
     X = jnp.where(jnp.isfinite(X), X, 0)
     y = jnp.where(jnp.isfinite(y), y, 0)
     fixed = lax.stop_gradient(Chunk(X, y[:, None], weights))
-    scaling = scaling_of(fixed, DeviceRows(fixed).frame(), intercept)
+    scaling = scaling_of(fixed, DeviceRows(*fixed).frame(), intercept)
     p, share = X.shape[1], weights / weights.sum()
     offset, spread, y_unit = scaling.anchor_offset[:p], scaling.spread[:p], scaling.spread[p]
     ratio = spread / y_unit

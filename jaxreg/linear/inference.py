@@ -12,7 +12,7 @@ from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice
 from jaxreg.linear import direct
 from jaxreg.linear.model import LinearFit
-from jaxreg.linear.rows import Chunk, DeviceRows
+from jaxreg.linear.rows import DeviceRows
 from jaxreg.linear.scaling import scaling_of
 from jaxreg.losses import Loss, PiecewiseLinear, Squared, as_loss
 
@@ -72,13 +72,13 @@ def infer(
 def _infer(
     fit: LinearFit, X: Array, y: Array, weights: Array, loss: Loss, intercept: Any, *, cov: str
 ) -> Inference:
-    rows, p, used = DeviceRows(Chunk(X, y[:, None], weights)), X.shape[1], weights > 0
-    scaling = scaling_of(rows.data, rows.frame(), intercept)
+    rows, p, used = DeviceRows(X, y[:, None], weights), X.shape[1], weights > 0
+    scaling = scaling_of(rows.whole(), rows.frame(), intercept)
     found = direct.spectrum(direct.triangle(rows, scaling)[:, :p], scaling.noise[:p])
     whiten, total = found.right * found.inverse, weights.sum()
     # In this basis the columns are orthonormal, so no matrix is ever inverted.
     basis = jnp.column_stack(
-        [jnp.ones_like(y) * intercept, dot(scaling.scaled(rows.data)[:, :p], whiten)]
+        [jnp.ones_like(y) * intercept, dot(scaling.scaled(rows.whole())[:, :p], whiten)]
     )
     leverage = weights / total * jnp.sum(basis**2, axis=1)
     residuals = y - fit.at(X)

@@ -83,7 +83,7 @@ def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
         z, over, under, slack, rest = point
         ease = 1 / (over / slack + under / rest)
         for_rows, for_unknowns = by_item(weight * ease)
-        hessian = DeviceRows(Chunk(design, design[:, :0], for_rows)).reduce(_products, sums.added)
+        hessian = DeviceRows(design, design[:, :0], for_rows).reduce(_products, sums.added)
         diagonal = jnp.diagonal(hessian) + for_unknowns + l2
         jitter = 16 * jnp.finfo(z.dtype).eps * len(z) * diagonal + (diagonal == 0)
         lower = cholesky(jnp.fill_diagonal(hessian, diagonal + jitter, inplace=False))

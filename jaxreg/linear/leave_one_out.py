@@ -44,7 +44,7 @@ def ridge_loo(
     data = data._replace(Y=data.Y[:, None])
     unit = make_penalty(X, None, 1 if penalty_factor is None else penalty_factor, None)
     data, unit, l2 = lax.stop_gradient((data, unit, jnp.atleast_1d(as_float(l2, "l2"))))
-    problem = problem_of(DeviceRows(data), intercept)
+    problem = problem_of(DeviceRows(*data), intercept)
     if problem.gram is None:
         return wide_residuals(problem, data.weights, unit, False, intercept, l2)[..., 0]
     return residuals(

@@ -1,86 +1,120 @@
 """Absolute, quantile and epsilon-insensitive fits, where reweighting never becomes exact."""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import branch, dot
 from jaxreg._numerics.indexing import arange, take, true_positions
 from jaxreg._numerics.medians import lowest_reaching, median_magnitude
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import direct, interior_point
 from jaxreg.linear.interior_point import Hinges, Program, Solution
 from jaxreg.linear.model import LinearFit, Penalty
-from jaxreg.linear.rows import Chunk, DeviceRows
-from jaxreg.linear.scaling import problem_of
+from jaxreg.linear.rows import Chunk, Rows, added
+from jaxreg.linear.scaling import Scaling, problem_of
 from jaxreg.losses import PiecewiseLinear
 
-_MOST_STEPS = 200
+_MOST_STEPS, _SAMPLE_STEPS, _BAND_STEPS = 200, 8, 50
 _MOST_BANDS = 3
 
 
+class _Setup(NamedTuple):
+    """The fit in scaled units, but for its rows."""
+
+    scaling: Scaling
+    y_centre: Array
+    y_unit: Array
+    intercept: Array
+    loss: Hinges  # (hinges, 1), for a row with target 0 and weight 1
+    on_unknowns: Hinges
+    l2: Array
+
+    def design(self, chunk: Chunk) -> Array:
+        scaled = self.scaling.scaled(chunk)
+        return jnp.where(arange(scaled.shape[1]) == chunk.X.shape[1], self.intercept, scaled)
+
+    def target(self, chunk: Chunk) -> Array:
+        return jnp.where(chunk.weights > 0, chunk.Y[:, 0] - self.y_centre, 0) / self.y_unit
+
+    def program(self, chunk: Chunk, pull: Array) -> Program:
+        corner, weight, tilt = self.loss
+        share = chunk.weights / self.scaling.weight
+        on_rows = Hinges(*jnp.broadcast_arrays(self.target(chunk) + corner, share * weight, tilt))
+        return Program(self.design(chunk), on_rows, self.on_unknowns, self.l2, pull)
+
+
 def solve(
-    X: Array,
-    y: Array,
-    weights: Array,
+    rows: Rows, penalty: Penalty, loss: PiecewiseLinear, intercept: Any, max_iter: Any
+) -> LinearFit:
+    y_centre, y_unit, tamed = _tamed_target(rows.Y, rows.weights, intercept)
+    tamed_rows = rows.with_target(tamed, rows.weights)
+    problem = problem_of(tamed_rows, intercept)
+    ridge = Penalty(0 * penalty.l1, penalty.l1 + penalty.l2, -jnp.inf, jnp.inf)
+    rough = direct.solve(tamed_rows, problem, ridge, False)
+    del tamed, tamed_rows
+    setup, start = _set_up(problem.scaling, rough, y_centre, y_unit, penalty, loss, intercept)
+    return _unscaled(setup, _minimise_tall(rows, setup, start, max_iter), rough, penalty)
+
+
+@jax.jit
+def _tamed_target(Y: Array, weights: Array, intercept: Any) -> tuple[Array, Array, Array]:
+    """A centre and a unit by medians, so that outliers cost no digits, and y with them clipped."""
+    y = jnp.where(weights > 0, Y[:, 0], 0)
+    centre = intercept * jnp.sign(jnp.sum(weights * jnp.sign(y))) * median_magnitude(y, weights)
+    unit = median_magnitude(y - centre, weights * (y != centre))
+    unit = jnp.where((unit > 0) & (unit < jnp.inf), unit, 1)
+    return centre, unit, jnp.clip((y - centre) / unit, -10, 10)[:, None]
+
+
+@jax.jit
+def _set_up(
+    scaling: Scaling,
+    rough: LinearFit,
+    y_centre: Array,
+    y_unit: Array,
     penalty: Penalty,
     loss: PiecewiseLinear,
     intercept: Any,
-    max_iter: Any,
-) -> LinearFit:
-    p, used = X.shape[1], weights > 0
-    y, share = jnp.where(used, y, 0), weights / weights.sum()
-    # Medians, since the result must not depend on how far the outliers lie.
-    y_centre = intercept * jnp.sign(jnp.sum(share * jnp.sign(y))) * median_magnitude(y, weights)
-    y_unit = median_magnitude(y - y_centre, weights * (y != y_centre))
-    y_unit = jnp.where((y_unit > 0) & (y_unit < jnp.inf), y_unit, 1)
-    target = (y - y_centre) / y_unit
-
-    rows = DeviceRows(Chunk(X, jnp.clip(target, -10, 10)[:, None], weights))
-    problem = problem_of(rows, intercept)
-    scaling = problem.scaling
-    rough = direct.solve(
-        rows, problem, Penalty(0 * penalty.l1, penalty.l1 + penalty.l2, -jnp.inf, jnp.inf), False
-    )
-    design = scaling.scaled(rows.data).at[:, p].set(intercept)
+) -> tuple[_Setup, Array]:
+    p, dtype = len(penalty.l1), y_unit.dtype
     ratio = jnp.append(scaling.spread[:p] / y_unit, 1)
-    l1, l2 = (jnp.append(a, 0) for a in penalty[:2])
+    l1, l2 = (jnp.append(a, 0) / ratio / y_unit for a in penalty[:2])
     lower, upper = (
         jnp.append(penalty.lower, -jnp.inf) * ratio,
         jnp.append(penalty.upper, jnp.inf) * ratio,
     )
-    scaled = Penalty(
-        l1 / ratio / y_unit, jnp.where(l2 > 0, l2 / ratio / ratio / y_unit, 0), lower, upper
-    )
-
+    scaled = Penalty(l1, l2 / ratio, lower, upper)
     corner, above, below = (
-        jnp.array(values, y.dtype)[:, None] for values in zip(*loss.hinges, strict=True)
+        jnp.array(values, dtype)[:, None] for values in zip(*loss.hinges, strict=True)
     )
-    on_rows = Hinges(
-        *jnp.broadcast_arrays(
-            target - corner / y_unit, share * (above + below), above / (above + below)
-        )
-    )
-    program = Program(
-        design,
-        on_rows,
-        _penalty_hinges(scaled, jnp.sum(above + below)),
-        scaled.l2,
-        jnp.zeros_like(l1),
-    )
+    hinges = Hinges(-corner / y_unit, above + below, above / (above + below))
+    on_unknowns = _penalty_hinges(scaled, hinges.weight.sum())
     level = rough.level[0] + dot(rough.coef[0], scaling.anchor_offset[:p])
     start = jnp.clip(jnp.append(rough.coef[0] * scaling.spread[:p], level), lower, upper)
-    found = _minimise_tall(program, start, jnp.minimum(max_iter, _MOST_STEPS))
+    return _Setup(
+        scaling, y_centre, y_unit, jnp.asarray(intercept, dtype), hinges, on_unknowns, scaled.l2
+    ), start
 
-    coef = (found.z / ratio)[:p] * (scaling.stretch[:p] > 0)
+
+@jax.jit
+def _unscaled(setup: _Setup, found: Solution, rough: LinearFit, penalty: Penalty) -> LinearFit:
+    scaling, p = setup.scaling, len(penalty.l1)
+    coef = found.z[:p] * (setup.y_unit / scaling.spread[:p]) * (scaling.stretch[:p] > 0)
     for at_corner, value in zip(
         found.at_corner[:, :p], (0, penalty.lower, penalty.upper), strict=True
     ):
         coef = jnp.where(at_corner, value, coef)
     coef = jnp.clip(coef, penalty.lower, penalty.upper)
-    level = y_centre + y_unit * found.z[p] * intercept - dot(coef, scaling.anchor_offset[:p])
+    level = (
+        setup.y_centre
+        + setup.y_unit * found.z[p] * setup.intercept
+        - dot(coef, scaling.anchor_offset[:p])
+    )
     bounded = jnp.isfinite(penalty.lower).any() | jnp.isfinite(penalty.upper).any()
     status = first_failure(
         scaling.status(p),
@@ -103,59 +137,104 @@ def _penalty_hinges(penalty: Penalty, steepest_loss: Array) -> Hinges:
     )
 
 
-def _minimise_tall(program: Program, start: Array, max_iter: Any) -> Solution:
+@jax.jit
+def _minimise(chunk: Chunk, setup: _Setup, pull: Array, start: Array, max_iter: Any) -> Solution:
+    return interior_point.minimise(
+        setup.program(chunk, pull), start, jnp.minimum(max_iter, _MOST_STEPS)
+    )
+
+
+def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> Solution:
     """Portnoy and Koenker's reduction (1997), with the whole program as a last resort.
 
     A fit to a sample shows which rows lie far from the solution. Their side is known, so they
     collapse into one linear term. If none of them changes side, the result is exact.
     """
-    (n, q), hinges = program.design.shape, program.on_rows
-    size = int(0.7 * (n * q) ** (2 / 3))
+
+    def whole() -> Solution:
+        return _minimise(rows.whole(), setup, 0 * start, start, max_iter)
+
+    n = rows.shape[0]
+    size = int(0.7 * (n * len(start)) ** (2 / 3))
     if 4 * size > n:
-        return interior_point.minimise(program, start, max_iter)
-    live = hinges.weight.any(axis=0)
-    reach = jnp.sqrt(jnp.sum(program.design**2, axis=1)) + jnp.finfo(start.dtype).eps
+        return whole()
 
-    def attempt(
-        state: tuple[Solution, Array, Array, Array],
-    ) -> tuple[Solution, Array, Array, Array]:
-        last, number, residual, _ = state
+    def attempt(state: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
+        last, number, _ = state
         is_sample = number == 0
-        scrambled = (arange(n).astype(jnp.uint32) * jnp.uint32(0x9E3779B9)).astype(start.dtype)
-        distance = jnp.where(is_sample, scrambled, jnp.abs(residual).min(axis=0) / reach).astype(
-            jnp.float32
+        distance = branch(
+            is_sample, lambda: _scrambled(n), lambda: rows.map(_distances, setup, last.z)
         )
-        limit = lowest_reaching(distance, live.astype(jnp.float32), jnp.float32(size))
-        near = live & (distance <= limit)
-        order, n_near = true_positions(near)
-        near &= jnp.cumsum(near) <= size
-        some = Hinges(*(take(a, (..., order[:size])) for a in hinges))
-        weight = some.weight * (arange(size) < n_near)
-        weight *= jnp.where(is_sample, hinges.weight.sum() / weight.sum(), 1)
-        slope = hinges.weight * (hinges.tilt - (residual < 0)) * (~near & ~is_sample)
-        part = program._replace(
-            design=take(program.design, order[:size]),
-            on_rows=some._replace(weight=weight),
-            pull=dot(slope.sum(axis=0), program.design),
+        index, weights, far = _nearest(distance, rows.weights, is_sample, size)
+        del distance
+        others = rows.with_target(rows.Y, far)
+        pull = branch(
+            is_sample, lambda: 0 * start, lambda: others.reduce(_pull, added, setup, last.z)
         )
-        found = interior_point.minimise(
-            part, last.z, jnp.minimum(max_iter, jnp.where(is_sample, 8, 50))
+        steps = jnp.minimum(max_iter, jnp.where(is_sample, _SAMPLE_STEPS, _BAND_STEPS))
+        found = _minimise(rows.take(index)._replace(weights=weights), setup, pull, last.z, steps)
+        n_crossed = branch(
+            is_sample,
+            lambda: jnp.int32(1),
+            lambda: others.reduce(_crossings, added, setup, last.z, found.z),
         )
-        moved = hinges.corner - dot(program.design, found.z)
-        is_exact = ~is_sample & found.converged & ~jnp.any(live & ~near & (moved * residual < 0))
-        found = found._replace(n_iter=last.n_iter + found.n_iter)
+        number = jnp.where(is_sample | found.converged, number + 1, _MOST_BANDS + 1)
         return (
-            found,
-            jnp.where(is_sample | found.converged, number + 1, _MOST_BANDS + 1),
-            moved,
-            is_exact,
+            found._replace(n_iter=last.n_iter + found.n_iter),
+            number,
+            found.converged & (n_crossed == 0),
         )
 
-    blank = Solution(
-        start, jnp.zeros(program.on_unknowns.corner.shape, bool), jnp.int32(0), jnp.bool(False)
+    blank = Solution(start, setup.on_unknowns.corner > jnp.inf, jnp.int32(0), jnp.bool(False))
+    state = blank, jnp.int32(0), jnp.bool(False)
+    found, _, is_exact = rows.repeat(lambda s: ~s[2] & (s[1] <= _MOST_BANDS), attempt, state)
+    return branch(is_exact, lambda: found, whole)
+
+
+@partial(jax.jit, static_argnums=0)
+def _scrambled(n_rows: int) -> Array:
+    return (arange(n_rows).astype(jnp.uint32) * jnp.uint32(0x9E3779B9)).astype(jnp.float32)
+
+
+def _residuals(chunk: Chunk, setup: _Setup, z: Array) -> Array:
+    return setup.target(chunk) - jnp.sum(setup.design(chunk) * z, axis=1) + setup.loss.corner
+
+
+@jax.jit
+def _distances(chunk: Chunk, setup: _Setup, z: Array) -> Array:
+    """How far z must move for each row to reach a corner."""
+    reach = jnp.sqrt(jnp.sum(setup.design(chunk) ** 2, axis=1)) + jnp.finfo(z.dtype).eps
+    return (jnp.abs(_residuals(chunk, setup, z)).min(axis=0) / reach).astype(jnp.float32)
+
+
+@partial(jax.jit, static_argnames="size")
+def _nearest(
+    distance: Array, weights: Array, is_sample: Array, size: int
+) -> tuple[Array, Array, Array]:
+    """The `size` nearest rows, their weights, and the weights of the rest."""
+    live = weights > 0
+    near = live & (
+        distance <= lowest_reaching(distance, live.astype(jnp.float32), jnp.float32(size))
     )
-    state = blank, jnp.int32(0), jnp.zeros_like(hinges.corner), jnp.bool(False)
-    found, _, _, is_exact = lax.while_loop(lambda s: ~s[3] & (s[1] <= _MOST_BANDS), attempt, state)
-    return lax.cond(
-        is_exact, lambda: found, lambda: interior_point.minimise(program, start, max_iter)
+    order, n_near = true_positions(near)
+    index = order[:size]
+    own = take(weights, index) * (arange(size) < n_near)
+    return (
+        index,
+        own * jnp.where(is_sample, weights.sum() / own.sum(), 1),
+        weights.at[index].add(-own),
+    )
+
+
+@jax.jit
+def _pull(chunk: Chunk, setup: _Setup, z: Array) -> Array:
+    slope = setup.loss.weight * (setup.loss.tilt - (_residuals(chunk, setup, z) < 0))
+    return dot(slope.sum(axis=0) * chunk.weights / setup.scaling.weight, setup.design(chunk))
+
+
+@jax.jit
+def _crossings(chunk: Chunk, setup: _Setup, old: Array, new: Array) -> Array:
+    before, after = (_residuals(chunk, setup, z) for z in (old, new))
+    return jnp.sum(
+        (chunk.weights > 0) & jnp.where(before < 0, after > 0, after < 0), dtype=jnp.int32
     )

@@ -12,8 +12,8 @@ from jaxreg._numerics.precision import root_mean_square, sum_tolerance
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import squared
 from jaxreg.linear.model import LinearFit, Penalty
-from jaxreg.linear.rows import Chunk, DeviceRows
-from jaxreg.linear.scaling import problem_of
+from jaxreg.linear.rows import Chunk, Rows
+from jaxreg.linear.scaling import Scaling, problem_of
 from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, Reweighting
 
@@ -28,9 +28,7 @@ class _State(NamedTuple):
 
 
 def solve(
-    X: Array,
-    y: Array,
-    weights: Array,
+    rows: Rows,
     penalty: Penalty,
     loss: Loss,
     scale: Any,
@@ -39,64 +37,105 @@ def solve(
     method: Method,
 ) -> LinearFit:
     """Start from least squares. With `scale` None, it is median |r| / 0.6745 at every step."""
-    eps = jnp.finfo(y.dtype).eps
-    # When most rows fit exactly the scale tends to 0, and must stop above their rounding errors.
-    least_scale = 16 * eps * median_magnitude(y, weights) + eps**2 * root_mean_square(y, weights)
-    least_scale = jnp.maximum(least_scale, jnp.finfo(y.dtype).tiny ** 0.5)
-
-    def scale_of(residual: Array) -> Array:
-        if scale is not None:
-            return jnp.asarray(scale, y.dtype)
-        return jnp.maximum(median_magnitude(residual, weights) / NORMAL_MAD, least_scale)
-
-    def residual_of(fit: LinearFit) -> Array:
-        return jnp.where(weights > 0, (y - fit.level[0]) - replace(fit, level=0).at(X)[:, 0], 0)
+    y, weights = jnp.asarray(rows.Y[:, 0]), jnp.asarray(rows.weights)
+    start, least_scale = _start(y, weights, penalty)
 
     def iterate(state: _State) -> _State:
-        is_first, s = state.n_iter == 0, scale_of(state.residual)
-        factor, pull = _quadratic_model(loss, state.residual / s)
-        factor = jnp.where(is_first, 1, factor)
-        target = y if pull is None else jnp.where(is_first, y, y - state.residual + s * pull)
-        rows = DeviceRows(Chunk(X, target[:, None], weights * factor))
-        problem = problem_of(rows, intercept)
-        share = weights.sum() / problem.scaling.weight
-        fit = squared.solve(
-            rows, problem, penalty.times(share), False, method, max_iter, state.fit.coef
+        s, target, working, shared = _reweighted(
+            state, y, weights, penalty, loss, scale, least_scale
         )
-        residual = residual_of(fit)
-        change = root_mean_square(residual - state.residual, weights * factor)
-        rounding = jnp.sum(jnp.abs(fit.coef) * problem.scaling.spread[:-1])
-        rounding += eps**0.2 * jnp.abs(problem.scaling.anchor[-1])
-        settled = ~(change > sum_tolerance(y.dtype) * (8 * s + rounding)) & ~is_first
-        if pull is not None:
-            new = _State(fit, residual, settled, state.n_iter)
-            fit, residual = lax.cond(
-                is_first,
-                lambda: (fit, residual),
-                lambda: _backtrack(state, new, loss, penalty, weights, s),
-            )
-        return _State(replace(fit, scale=s), residual, settled, state.n_iter + 1)
+        reweighted = rows.with_target(rows.Y if target is None else target, working)
+        problem = problem_of(reweighted, intercept)
+        fit = squared.solve(reweighted, problem, shared, False, method, max_iter, state.fit.coef)
+        return _advanced(
+            state,
+            fit,
+            rows.map(_residuals, fit),
+            problem.scaling,
+            weights,
+            working,
+            penalty,
+            loss,
+            s,
+        )
 
-    p, zero = X.shape[1], jnp.zeros((), y.dtype)
-    counts = jnp.int32(0), jnp.int32(0), jnp.int32(Status.OK)
-    blank = LinearFit(
-        jnp.zeros((1, p), y.dtype),
-        zero[None],
-        jnp.zeros(p, y.dtype),
-        zero,
-        jnp.zeros(p, bool),
-        *counts,
-    )
-    start = _State(blank, jnp.zeros_like(y), jnp.bool(False), jnp.int32(0))
-    fit, _, settled, n_iter = lax.while_loop(
+    fit, _, settled, n_iter = rows.repeat(
         lambda s: ~s.settled & (s.n_iter <= max_iter), iterate, start
     )
-    failed = ~settled | ~jnp.isfinite(fit.level).all()
-    has_bad_x = jnp.any(~jnp.isfinite(X) & (weights > 0)[:, None])
     status = first_failure(
-        flag(has_bad_x, Status.INVALID_X), flag(failed, Status.NOT_CONVERGED), fit.status
+        flag(fit.status == Status.INVALID_X, Status.INVALID_X),
+        flag(~settled | ~jnp.isfinite(fit.level).all(), Status.NOT_CONVERGED),
+        fit.status,
     )
     return replace(fit, n_iter=n_iter - 1, status=status)
+
+
+@jax.jit
+def _start(y: Array, weights: Array, penalty: Penalty) -> tuple[_State, Array]:
+    """If most rows fit exactly the scale tends to 0, and must stop above rounding error."""
+    limits = jnp.finfo(y.dtype)
+    least = 16 * limits.eps * median_magnitude(y, weights) + limits.eps**2 * root_mean_square(
+        y, weights
+    )
+    zeros, none = jnp.zeros_like(penalty.l1), jnp.int32(0)
+    blank = LinearFit(zeros[None], zeros[:1], zeros, zeros[0], zeros > 0, none, none, none)
+    return _State(blank, jnp.zeros_like(y), jnp.bool(False), none), jnp.maximum(
+        least, limits.tiny**0.5
+    )
+
+
+@jax.jit
+def _reweighted(
+    state: _State,
+    y: Array,
+    weights: Array,
+    penalty: Penalty,
+    loss: Loss,
+    scale: Any,
+    least_scale: Array,
+) -> tuple[Array, Array | None, Array, Penalty]:
+    """The scale, and the next least-squares fit's target (None for y), weights and penalty."""
+    if scale is None:
+        scale = jnp.maximum(median_magnitude(state.residual, weights) / NORMAL_MAD, least_scale)
+    is_first, scale = state.n_iter == 0, jnp.asarray(scale, y.dtype)
+    factor, pull = _quadratic_model(loss, state.residual / scale)
+    working = weights * jnp.where(is_first, 1, factor)
+    target = (
+        None if pull is None else jnp.where(is_first, y, y - state.residual + scale * pull)[:, None]
+    )
+    return scale, target, working, penalty.times(weights.sum() / working.sum())
+
+
+@jax.jit
+def _residuals(chunk: Chunk, fit: LinearFit) -> Array:
+    fitted = jnp.sum((chunk.X - fit.origin) * fit.coef, axis=1)
+    return jnp.where(chunk.weights > 0, (chunk.Y[:, 0] - fit.level[0]) - fitted, 0)
+
+
+@jax.jit
+def _advanced(
+    state: _State,
+    fit: LinearFit,
+    residual: Array,
+    scaling: Scaling,
+    weights: Array,
+    working: Array,
+    penalty: Penalty,
+    loss: Loss,
+    scale: Array,
+) -> _State:
+    is_first, eps = state.n_iter == 0, jnp.finfo(scale.dtype).eps
+    change = root_mean_square(residual - state.residual, working)
+    rounding = jnp.sum(jnp.abs(fit.coef) * scaling.spread[:-1]) + eps**0.2 * jnp.abs(
+        scaling.anchor[-1]
+    )
+    is_small = change <= sum_tolerance(scale.dtype) * (8 * scale + rounding)
+    new = _State(fit, residual, jnp.isnan(change) | (is_small & ~is_first), state.n_iter + 1)
+    if not isinstance(loss, Reweighting):
+        fit, residual = lax.cond(
+            is_first, lambda: new[:2], lambda: _backtrack(state, new, loss, penalty, weights, scale)
+        )
+    return new._replace(fit=replace(fit, scale=scale), residual=residual)
 
 
 def _quadratic_model(loss: Loss, u: Array) -> tuple[Array, Array | None]:

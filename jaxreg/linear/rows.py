@@ -51,7 +51,25 @@ class Rows(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def Y(self) -> Any: ...
+
+    @property
+    def weights(self) -> Any: ...
+
+    def with_target(self, Y: Any, weights: Any) -> "Rows": ...
+
     def whole(self) -> Chunk: ...
+
+    def take(self, index: Any) -> Chunk: ...
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Join `function(chunk, *arguments)`, which has one entry per row."""
+
+    def repeat(
+        self, condition: Callable[[Any], Any], step: Callable[[Any], Any], state: Any
+    ) -> Any:
+        """A while loop whose steps may read these rows."""
 
     def frame(self) -> Frame: ...
 
@@ -66,31 +84,49 @@ def chunk_rows(n_columns: int) -> int:
 
 
 class DeviceRows(NamedTuple):
-    data: Chunk
+    X: Array
+    Y: Array
+    weights: Array
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.data.X.shape
+        return self.X.shape
+
+    def with_target(self, Y: Any, weights: Any) -> "DeviceRows":
+        return DeviceRows(self.X, Y, weights)
 
     def whole(self) -> Chunk:
-        return self.data
+        return Chunk(*self)
+
+    def take(self, index: Any) -> Chunk:
+        return Chunk(*(values[index] for values in self))
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self.whole(), *arguments)
+
+    def repeat(
+        self, condition: Callable[[Any], Any], step: Callable[[Any], Any], state: Any
+    ) -> Any:
+        return lax.while_loop(condition, step, state)
 
     def frame(self) -> Frame:
         size = min(FRAME_ROWS, self.shape[0])
-        first = jnp.argmax(self.data.weights)
-        return frame_of(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), self.data))
+        first = jnp.argmax(self.weights)
+        return frame_of(
+            jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), self.whole())
+        )
 
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any
     ) -> Any:
         n_rows, size = self.shape[0], chunk_rows(self.shape[1])
         if n_rows <= size:
-            return function(self.data, *arguments)
+            return function(self.whole(), *arguments)
 
         def of_chunk(number: Any) -> Any:
             # The last chunk overlaps the one before, and gives the shared rows weight 0.
             start = jnp.minimum(number * size, n_rows - size)
-            X, Y, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in self.data)
+            X, Y, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in self.whole())
             return function(
                 Chunk(X, Y, jnp.where(start + arange(size) >= number * size, weights, 0)),
                 *arguments,
@@ -117,7 +153,11 @@ def moments(chunk: Chunk, frame: Frame, diagonal: bool = False) -> Moments:
     mean = dot(chunk.weights, values) / jnp.where(weight > 0, weight, 1)
     centred = (values - mean) * jnp.sqrt(chunk.weights)[:, None]
     return Moments(
-        weight, mean, jnp.sum(centred**2, axis=0) if diagonal else cross_products(centred)
+        weight,
+        mean,
+        dot(chunk.weights, materialize((values - mean) ** 2))
+        if diagonal
+        else cross_products(centred),
     )
 
 
