@@ -31,6 +31,7 @@ MaxBins = int | Literal["auto"] | None
 EXACT_UP_TO_ROWS = 4096
 AUTO_BINS = 256
 _CACHED_CODES = 1 << 19
+_TRANSPOSED_ROWS = 2048
 
 
 class Binned(eqx.Module):
@@ -91,7 +92,7 @@ def bin(
     edges = _find_edges(ordered, limit)
     n_bins = np.zeros(n_columns, int)
     n_bins[np.array(levels) == 0] = limit if is_traced(edges) else np.asarray(edges.n_bins)
-    layout = make_layout(levels, n_bins, is_traced(X) or bool(np.isnan(np.asarray(X)).any()))
+    layout = make_layout(levels, n_bins, is_traced(X) or bool(np.isnan(np.asarray(X).min())))
     return replace(_encode(X, used, edges, layout), X=X)
 
 
@@ -127,7 +128,10 @@ def _sorted_columns(X: Array, used: Any, columns: np.ndarray) -> Any:
     if is_traced(X, used) or jax.default_backend() != "cpu":
         return _sort_on_device(X, used, columns)
     # NumPy sorts ten times faster than XLA's CPU backend.
-    ordered = np.ascontiguousarray(np.asarray(X).T[columns])
+    table, ordered = np.asarray(X), np.empty((len(columns), len(X)), X.dtype)
+    for start in range(0, len(X), _TRANSPOSED_ROWS):
+        rows = slice(start, start + _TRANSPOSED_ROWS)
+        ordered[:, rows] = table[rows, columns].T
     ordered[:, ~used] = np.nan
     ordered.sort(axis=1)
     return ordered
