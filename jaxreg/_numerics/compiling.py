@@ -9,12 +9,17 @@ from jax import Array, lax
 Values = TypeVar("Values")
 
 
+def keeps_barriers() -> bool:
+    """Older CPU compilers drop optimisation barriers before they fuse."""
+    return jax.__version_info__ >= (0, 12) or jax.default_backend() != "cpu"
+
+
 def materialize(values: Values) -> Values:
     """Write `values` to memory here, so that XLA does not recompute them inside their users."""
-    if jax.__version_info__ >= (0, 12) or jax.default_backend() != "cpu":
+    if keeps_barriers():
         return lax.optimization_barrier(values)
 
-    # Older CPU compilers drop barriers before fusing, but nothing fuses across a loop.
+    # Nothing fuses across a loop.
     def never_run(state: tuple[Array, Values]) -> tuple[Array, Values]:
         return ~state[0], jax.tree.map(jnp.zeros_like, state[1])
 

@@ -81,7 +81,7 @@ class HostRows:
 
     def _map_runs(self, function: Callable[[Iterator[Chunk]], Any]) -> Iterator[Any]:
         """Runs of chunks are fixed, so that sums do not depend on the number of threads."""
-        size = min(chunk_rows(self.shape[1]), training_size(self.shape[0]))
+        size = min(chunk_rows(self.shape[1]), training_size(self.n_rows))
         starts = range(0, max(self.n_rows, 1), size)
         runs = [starts[i : i + _CHUNKS_PER_TASK] for i in range(0, len(starts), _CHUNKS_PER_TASK)]
 

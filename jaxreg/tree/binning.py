@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
+from jaxreg._numerics.compiling import keeps_barriers
 from jaxreg._numerics.indexing import (
     arange,
     as_words,
@@ -53,7 +54,8 @@ class Binned(eqx.Module):
     def row_codes(self, rows: Array) -> Array:
         if self.words is None:
             return take(self.codes, rows)
-        return take_rows(self.words, rows, self.codes.dtype)
+        origin, dtype = _word_coding(self.layout)
+        return take_rows(self.words, rows, dtype) + origin
 
     def code(self, row: Array, column: Array) -> Array:
         if self.by_column is None:
@@ -128,7 +130,8 @@ def _sorted_columns(X: Array, used: Any, columns: np.ndarray) -> Any:
     if is_traced(X, used) or jax.default_backend() != "cpu":
         return _sort_on_device(X, used, columns)
     # NumPy sorts ten times faster than XLA's CPU backend.
-    table, ordered = np.asarray(X), np.empty((len(columns), len(X)), X.dtype)
+    ordered = np.empty((len(columns), len(X)), X.dtype)
+    table = np.asarray(X)
     for start in range(0, len(X), _TRANSPOSED_ROWS):
         rows = slice(start, start + _TRANSPOSED_ROWS)
         ordered[:, rows] = table[rows, columns].T
@@ -223,11 +226,23 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
         is_level = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
         invalid |= categorical & ~jnp.isnan(X) & ~is_level
     status = flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
-    return Binned(X[:0], *code_tables(codes), lowest, highest, layout, status)
+    return Binned(X[:0], *code_tables(codes, layout), lowest, highest, layout, status)
 
 
-def code_tables(codes: Array) -> tuple[Array, Array | None, Array | None]:
-    return (codes, as_words(codes), codes.T) if codes.size > _CACHED_CODES else (codes, None, None)
+def code_tables(codes: Array, layout: Layout) -> tuple[Array, Array | None, Array | None]:
+    if codes.size <= _CACHED_CODES:
+        return codes, None, None
+    origin, dtype = _word_coding(layout)
+    return codes, as_words((codes - origin).astype(dtype)), codes.T
+
+
+def _word_coding(layout: Layout) -> tuple[Array, Any]:
+    """Counted from its column's first cell, a code often fits in a byte."""
+    columns = stored_columns(len(layout.n_levels))
+    # Decoding pays only where the compiler can keep it apart from the histograms' scatter.
+    if layout.fits_bytes and len(columns) % 8 == 0 and keeps_barriers():
+        return layout.first_cell[columns].astype(layout.code_dtype), np.uint8
+    return jnp.zeros((), layout.code_dtype), layout.code_dtype
 
 
 def stored_columns(n_columns: int) -> np.ndarray:

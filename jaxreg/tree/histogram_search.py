@@ -49,7 +49,8 @@ def split_nodes(
     step = partial(_divide_chunks, problem, cells, nodes, feature, cut, level_keys)
     splitting = Slices(nodes.start, jnp.where(cut.worthwhile, nodes.count, 0))
     state = divided, jnp.zeros_like(nodes.count), jnp.full((len(feature), 3), -splits.NO_CODE)
-    divided, n_left, edges = for_each_chunk(rows, splitting, tiles.rows, step, state)
+    rows_per_step = tiles.rows if kept is None else 2 * tiles.rows
+    divided, n_left, edges = for_each_chunk(rows, splitting, rows_per_step, step, state)
     return splits.make_split(nodes, feature, cut, n_left, edges), Workspace(divided, kept)
 
 

@@ -129,7 +129,9 @@ def add_rows(
     flat: Any, cells: Cells, chunks: Chunks, which: Array, values: Any, columns: Array | None = None
 ) -> Any:
     """Add each row's `values` to its cells, in the histogram of `flat` that `which` numbers."""
-    per_row = cells.table_row(chunks), chunks.slot[:, None], which * cells.layout.n_cells, values
+    # Spare entries fall off the end: on a GPU they would queue for the same few cells.
+    start = jnp.where(chunks.live, which * cells.layout.n_cells, len(jax.tree.leaves(flat)[0]))
+    per_row = cells.table_row(chunks), chunks.slot[:, None], start, values
     # XLA flattens a scatter's operands, which is only cheap from two dimensions.
     row, slot, base, values = materialize(
         jax.tree.map(lambda a: jnp.broadcast_to(a, chunks.rows.shape).ravel(), per_row)
@@ -139,7 +141,11 @@ def add_rows(
     else:
         codes = cells.read_rows(row)[:, : len(cells.layout.n_levels)]
     index = lax.optimization_barrier(base[:, None] + cells.layout.offset(codes))
-    return jax.tree.map(lambda h, v: add_at(h, index, v[:, None]), flat, values)
+    return jax.tree.map(
+        lambda h, v: h.at[index].add(v[:, None], mode="drop", wrap_negative_indices=False),
+        flat,
+        values,
+    )
 
 
 def fill(

@@ -26,6 +26,7 @@ class Layout(eqx.Module):
     place: Array  # of each strip within its column
     n_levels: tuple[int, ...] = eqx.field(static=True)  # 0 for a numeric column
     has_gaps: bool = eqx.field(static=True)
+    fits_bytes: bool = eqx.field(static=True)  # whether no column has over 256 cells
 
     @property
     def n_strips(self) -> int:
@@ -107,4 +108,6 @@ def make_layout(n_levels: tuple[int, ...], n_bins: Any, has_gaps: bool) -> Layou
         for a in (first * STRIP, np.pad(column, spare), np.pad(place, spare))
     )
     first_cell, strip_column, strip_place = tables
-    return Layout(first_cell, strip_column, strip_place, n_levels, has_gaps)
+    return Layout(
+        first_cell, strip_column, strip_place, n_levels, has_gaps, bool(strips.max() * STRIP <= 256)
+    )

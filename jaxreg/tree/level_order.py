@@ -73,5 +73,5 @@ def recoded(bins: Binned, new_code: Array) -> Binned:
     """The table with its categorical columns made ordinal."""
     recode = jnp.concatenate([new_code, arange(bins.layout.n_cells)[len(new_code) :]])
     codes = take(materialize(recode.astype(bins.codes.dtype)), bins.codes.astype(jnp.int32))
-    codes, words, by_column = code_tables(codes)
+    codes, words, by_column = code_tables(codes, bins.layout)
     return replace(bins, codes=codes, words=words, by_column=by_column)
