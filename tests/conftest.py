@@ -9,6 +9,8 @@ import pytest
 from jaxreg.datasets import load_ames
 
 matplotlib.use("agg")
+# Two fits agree to the bit on a CPU. A GPU adds in no fixed order.
+REFIT_TOLERANCE = 0 if jax.default_backend() == "cpu" else 1e-12
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,6 +10,7 @@ from sklearn.metrics import root_mean_squared_error
 
 from jaxreg import Status, ensemble, tree
 from jaxreg.estimators import BaggedTrees
+from tests.conftest import REFIT_TOLERANCE
 
 
 class Mean(eqx.Module):
@@ -87,11 +88,9 @@ def test_the_seed_alone_decides_the_result(n_rows):
         BaggedTrees(12, random_state=seed, n_jobs=jobs).fit(X, y)
         for seed, jobs in ((0, 1), (0, 3), (1, 3))
     )
-    # A GPU adds in no fixed order.
-    rtol = 0 if jax.default_backend() == "cpu" else 1e-12
-    assert_allclose(one.predict(X), many.predict(X), rtol=rtol)
-    assert_allclose(one.oob_curve_, many.oob_curve_, rtol=rtol)
-    assert_allclose(one.feature_importances_, many.feature_importances_, rtol=rtol)
+    assert_allclose(one.predict(X), many.predict(X), rtol=REFIT_TOLERANCE)
+    assert_allclose(one.oob_curve_, many.oob_curve_, rtol=REFIT_TOLERANCE)
+    assert_allclose(one.feature_importances_, many.feature_importances_, rtol=REFIT_TOLERANCE)
     assert not np.allclose(one.predict(X), other.predict(X))
 
 

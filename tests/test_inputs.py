@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from jaxreg.estimators import BaggedTrees, RegressionTree, RegressionTreeCV, UnseenLevelWarning
+from tests.conftest import REFIT_TOLERANCE
 
 
 @pytest.fixture(
@@ -53,8 +54,10 @@ def test_polars_equals_pandas(model, timber):
     frame = pl.DataFrame(X.to_dict("list"))
     for kind in (pl.String, pl.Categorical, pl.Enum(["oak", "pine", "yew"])):
         typed = frame.with_columns(pl.col("wood").cast(kind))
-        assert_array_equal(model.fit(typed, pl.Series(y)).predict(typed), expected)
-        assert_array_equal(model.predict(X), expected)
+        assert_allclose(
+            model.fit(typed, pl.Series(y)).predict(typed), expected, rtol=REFIT_TOLERANCE
+        )
+        assert_allclose(model.predict(X), expected, rtol=REFIT_TOLERANCE)
     gaps = frame.with_columns(area=None, wood=None)
     assert_array_equal(model.predict(gaps), model.predict(X.assign(area=np.nan, wood=np.nan)))
 
@@ -65,7 +68,7 @@ def test_nullable_dates_and_object_columns(timber):
     dates = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(X["area"], "D")
     for other in (X.convert_dtypes(), X.astype(object), X.assign(area=dates)):
         model = RegressionTree().fit(other, y)
-        assert_array_equal(model.predict(other), expected)
+        assert_allclose(model.predict(other), expected, rtol=REFIT_TOLERANCE)
     assert "area < 2020-0" in model.export_text()
 
 

@@ -49,6 +49,12 @@ def add_at(values: Array, index: Any, updates: Array) -> Array:
 
 def put_where(values: Array, index: Any, updates: Any, mask: Array) -> Array:
     """`values[index] = updates` where `mask` holds."""
+    if jnp.iscomplexobj(values) and jax.default_backend() != "cpu":
+        # A GPU would set complex values one at a time.
+        parts = (
+            put_where(part(values), index, part(updates), mask) for part in (jnp.real, jnp.imag)
+        )
+        return lax.complex(*parts)
     index = jnp.where(mask, index, len(values))
     return values.at[index].set(updates, mode="drop", wrap_negative_indices=False)
 

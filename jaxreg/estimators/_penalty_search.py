@@ -40,7 +40,8 @@ class Curve(NamedTuple):
 
 def _joined(a: Curve, b: Curve) -> Curve:
     detail = {name: np.concatenate([a.detail[name], b.detail[name]]) for name in a.detail}
-    return Curve(*(np.concatenate(pair) for pair in zip(a[:3], b[:3], strict=True)), detail)
+    alphas, error, spread = (np.concatenate(pair) for pair in zip(a[:3], b[:3], strict=True))
+    return Curve(alphas, error, spread, detail)
 
 
 def given_alphas(alphas: Any) -> np.ndarray:

@@ -28,7 +28,7 @@ from jaxreg.tree.growth import Plan
 from jaxreg.tree.routing import Queries, Router
 
 # Each call sets up its own working memory, so it grows several trees where that stays brief.
-_MOST_TREES_PER_CALL, _MOST_WORK_PER_CALL = 10, 1_400_000  # in rows and nodes
+_MOST_TREES_PER_CALL, _MOST_WORK_PER_CALL = 10, 1_200_000  # in rows and nodes
 _SMALL_TABLE_ROWS, _SMALL_TREES_PER_CALL = 16384, 5
 _FEWEST_QUERIES_FOR_THREADS = 256
 

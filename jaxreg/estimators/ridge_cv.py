@@ -15,7 +15,7 @@ from jaxreg.estimators._runtime import in_float64, map_in_order, to_numpy
 from jaxreg.estimators.least_squares import SquaredLoss, solve_ridge
 from jaxreg.linear import leave_one_out, squared
 from jaxreg.linear import rows as sums
-from jaxreg.linear.model import Penalty
+from jaxreg.linear.model import LinearFit, Penalty
 from jaxreg.linear.scaling import Problem, problem_of
 
 _N_ALPHAS, _DECADES = 61, 6
@@ -197,7 +197,8 @@ class RidgeCV(ManyTargets, SquaredLoss):
 
         def of_fold(number: int) -> np.ndarray:
             training, problem = rows.subset(folds.splits[number][0]).serial(), folds.problem(number)
-            per_alpha, fits = unit.times(1 / float(problem.scaling.weight)), []
+            per_alpha = unit.times(1 / float(problem.scaling.weight))
+            fits: list[LinearFit] = []
             for alpha in alphas:
                 start = fits[-1].coef if fits else None
                 found = squared.solve(

@@ -1,6 +1,6 @@
 """`linear.fit` and `linear.path`."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -277,7 +277,7 @@ def _solve_path(
         problem, unit, False, alphas, jnp.zeros_like(unit.l1), max_iter, max_active=max_active
     )
     found = _checked(found, Y, weights, unit.is_valid())
-    return Path(*(getattr(found, field.name) for field in fields(found)), alphas)
+    return Path(**vars(found), alphas=alphas)
 
 
 @jax.jit

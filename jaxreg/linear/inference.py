@@ -104,7 +104,7 @@ def _infer(
     else:
         per_case = leverage if is_plain else leverage / jnp.maximum(weights, 1)
         kept = jnp.where(exactly_fitted, 1, 1 - per_case)
-        inflation = {"HC0": 1, "HC1": n / df, "HC2": 1 / kept, "HC3": 1 / kept**2}[cov]
+        inflation = n / df if cov == "HC1" else kept ** {"HC0": 0, "HC2": -1, "HC3": -2}[cov]
         terms = (weights if is_plain else jnp.sqrt(weights)) * score * jnp.sqrt(inflation) / total
         root = jnp.linalg.qr(basis * terms[:, None], mode="r").T
         if not is_plain:

@@ -88,7 +88,7 @@ def _set_up(
         jnp.append(penalty.lower, -jnp.inf) * ratio,
         jnp.append(penalty.upper, jnp.inf) * ratio,
     )
-    scaled = Penalty(l1, l2 / ratio, lower, upper)
+    scaled = Penalty(l1, jnp.where(l2 > 0, l2 / ratio, 0), lower, upper)
     corner, above, below = (
         jnp.array(values, dtype)[:, None] for values in zip(*loss.hinges, strict=True)
     )

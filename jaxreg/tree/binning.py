@@ -255,4 +255,4 @@ def midpoint(bins: Binned, below: Array, above: Array) -> Array:
     """A threshold t between two cells, with low < t <= high even for adjacent floats."""
     low, high = take(bins.highest, below), take(bins.lowest, above)
     middle = low / 2 + high / 2
-    return jnp.where(middle > low, middle, high)
+    return jnp.where((middle > low) & (middle < high), middle, high)

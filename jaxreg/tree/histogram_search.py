@@ -58,8 +58,10 @@ def _order_levels(layout: Layout, filled: Histograms) -> tuple[Histograms, Array
     """Sort each node's categorical cells by mean, and return the key of each of their codes."""
     keys = materialize(ordered_codes(layout, filled.packed.real, filled.packed.imag))
     index = arange(len(keys))[:, None, None], keys % STRIP, keys // STRIP
+    levels = np.s_[..., : keys.shape[-1]]
+    # Adding, since a GPU sets complex values one at a time.
     packed, count = jax.tree.map(
-        lambda h: h.at[index].set(h[..., : keys.shape[-1]]), (filled.packed, filled.count)
+        lambda h: h.at[levels].set(0).at[index].add(h[levels]), (filled.packed, filled.count)
     )
     return filled._replace(packed=packed, count=count), by_code(keys)
 
