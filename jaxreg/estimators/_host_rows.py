@@ -65,12 +65,16 @@ class HostRows:
     ) -> Any:
         return reduce(
             merge,
-            self._map_runs(lambda chunks: reduce(merge, (function(c, *arguments) for c in chunks))),
+            self._map_runs(
+                lambda chunks: reduce(merge, (_finished(function, c, arguments) for c in chunks))
+            ),
         )
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
         result, filled = None, 0
-        for run in self._map_runs(lambda chunks: [function(chunk, *arguments) for chunk in chunks]):
+        for run in self._map_runs(
+            lambda chunks: [_finished(function, c, arguments) for c in chunks]
+        ):
             for values in map(np.asarray, run):
                 if result is None:
                     result = aligned_empty((self.n_rows, *values.shape[1:]), values.dtype)
@@ -86,7 +90,7 @@ class HostRows:
         runs = [starts[i : i + _CHUNKS_PER_TASK] for i in range(0, len(starts), _CHUNKS_PER_TASK)]
 
         def of_run(run: range) -> Any:
-            return jax.block_until_ready(function(self._chunk(start, size) for start in run))
+            return function(self._chunk(start, size) for start in run)
 
         return map_in_order(of_run, runs, min(thread_count(self.n_jobs), len(runs)))
 
@@ -104,3 +108,8 @@ class HostRows:
             part[n_real:] = 0
             parts.append(part)
         return Chunk(*parts)
+
+
+def _finished(function: Callable[..., Any], chunk: Chunk, arguments: tuple[Any, ...]) -> Any:
+    """Waiting keeps one chunk per thread in memory, and that one in cache."""
+    return jax.block_until_ready(function(chunk, *arguments))

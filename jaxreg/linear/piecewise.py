@@ -158,6 +158,8 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
     size = int(0.7 * (n * len(start)) ** (2 / 3))
     if 4 * size > n:
         return whole()
+    # The band is copied twice, so this keeps the memory well under half of X.
+    size = min(size, max(n // 8, size // 2))
 
     def attempt(state: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         last, number, _ = state

@@ -108,6 +108,7 @@ def residuals(model: Any, kind: str = "fitted", *, ax: Axes | None = None) -> Ax
             fontsize=8,
             color=ORANGE,
         )
+    ax.locator_params(axis="x", nbins=5)
     ax.set(xlabel=x_label, ylabel=y_label)
     return ax
 
