@@ -123,6 +123,7 @@ JOBS = {
             "scikit-learn": sklearn_path,
         },
         target=1,
+        memory_target=("X", 0.5),
     ),
     "huber": Job(
         "Huber fit, 200,000 x 20",
