@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from jaxreg.datasets import load_ames
+from jaxreg.estimators._program_cache import release_if_crowded
 
 matplotlib.use("agg")
 # Two fits agree to the bit on a CPU. A GPU adds in no fixed order.
@@ -20,6 +21,12 @@ def share_compiled_programs(tmp_path_factory, worker_id):
         own = tmp_path_factory.getbasetemp()
         folder = own if worker_id == "master" else own.parent
         jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+
+
+@pytest.fixture(autouse=True)
+def leave_room_for_programs():
+    """The estimators do this themselves; tests of the core meet as many shapes."""
+    release_if_crowded()
 
 
 @pytest.fixture

@@ -58,3 +58,17 @@ def test_the_report_uses_the_fastest_peer_and_names_a_missing_one():
     assert "1.50x fast; target 2x MISSED" in text
     assert "memory 0.25 of slow's; limit 0.5 met" in text
     assert "absent was left out: it needs R" in text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
+def test_compiled_programs_are_released_before_the_limit():
+    code = """
+from jaxreg.estimators import RegressionTree, _program_cache as cache
+cache._MOST_SHARE = 0
+before = cache._count_mappings()
+model = RegressionTree(missing="majority", min_samples_split=2).fit([[0], [1]], [3, 4])
+print(cache._count_mappings() - before, *model.predict([[0], [1]]))
+"""
+    kept, *predictions = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert int(kept) < 500
+    assert predictions == ["3.0", "4.0"]

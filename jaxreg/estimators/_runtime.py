@@ -1,6 +1,7 @@
 """Run the core for an estimator: in float64, on a few standard shapes, on every core."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,12 +14,14 @@ import numpy as np
 
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
+from jaxreg.estimators._program_cache import release_if_crowded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ALIGNMENT = 64  # bytes; JAX reads host memory so aligned without copying it
+_LONG_ENOUGH_TO_COMPILE = 0.4  # seconds; quicker calls skip the check
 _QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -30,10 +33,16 @@ _CPU_OPTIONS = {
 
 
 def in_float64(function: Function) -> Function:
+    """Wrap an estimator's method that runs the core."""
+
     @wraps(function)
     def scoped(*args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter()
         with jax.enable_x64(True):
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+        if time.perf_counter() - start > _LONG_ENOUGH_TO_COMPILE:
+            release_if_crowded()
+        return result
 
     return cast(Function, scoped)
 
@@ -104,11 +113,16 @@ def map_in_order(
     if n_threads == 1:
         yield from map(function, items)
         return
+
+    def scoped(item: Item) -> Result:
+        with jax.enable_x64(True):
+            return function(item)
+
     pool = ThreadPoolExecutor(n_threads)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(in_float64(function), item))
+            pending.append(pool.submit(scoped, item))
             if len(pending) > n_threads + n_threads // 2:
                 yield pending.popleft().result()
         while pending:
