@@ -16,6 +16,7 @@ from jaxreg.estimators._columns import listed
 from jaxreg.estimators._design import UNSEEN, Design
 from jaxreg.estimators._host_rows import HostRows
 from jaxreg.estimators._runtime import raise_on_failure, to_numpy
+from jaxreg.linear.fitting import single_target
 from jaxreg.linear.model import LinearFit, Penalty
 
 _PREDICTED_VALUES = 1 << 16  # of X at a time
@@ -105,7 +106,7 @@ class LinearRegressor(Regressor):
         fit, names = to_numpy(fit), table.design.names
         self._report(table, fit.status, [names[j] for j in np.flatnonzero(fit.collinear)])
         if table.is_single:
-            fit = replace(fit, coef=fit.coef[0], level=fit.level[0])
+            fit = single_target(fit)
         self._fit, self._design = fit, table.design
         self.coef_ = fit.coef.copy()
         self.intercept_ = fit.intercept if self.fit_intercept else 0.0

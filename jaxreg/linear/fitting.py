@@ -12,7 +12,6 @@ from jax import Array, lax
 from jaxreg import losses
 from jaxreg._numerics.inputs import (
     as_float,
-    as_row_values,
     as_target,
     as_training_matrix,
     check_choice,
@@ -172,7 +171,6 @@ def _as_data(X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, bool]:
     X, y = as_training_matrix(X), as_float(y, "y")
     first, weights = as_target(y[:, 0] if y.ndim == 2 and y.size else y, weights, len(X))
     dtype = jnp.result_type(X, first)
-    weights = as_row_values(weights, "weights", len(X))
     return X.astype(dtype), y.reshape(len(X), -1).astype(dtype), weights.astype(dtype), y.ndim == 1
 
 
