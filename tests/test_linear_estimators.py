@@ -274,3 +274,10 @@ def test_streaming_gives_the_same_robust_fit(loss, monkeypatch):
     expected = model.fit(X, y, w).coef_
     monkeypatch.setattr(robust, "_COPIED_BYTES", 0)
     assert_allclose(model.fit(X, y, w).coef_, expected, atol=1e-9)
+
+
+def test_a_robust_fit_of_collinear_columns_is_the_shortest():
+    single = est.RobustRegression().fit(X[:, :2], Y)
+    with pytest.warns(est.RankWarning, match="'x0', 'x2'"):
+        doubled = est.RobustRegression().fit(X[:, [0, 1, 0]], Y)
+    assert_allclose(doubled.coef_, single.coef_[[0, 1, 0]] * [0.5, 1, 0.5], rtol=1e-8)

@@ -1,8 +1,6 @@
 """Choose a penalty by its held-out error, on a grid that grows until the best is inside it."""
 
-import itertools
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +8,10 @@ import numpy as np
 from jaxreg._numerics.resampling import select_simplest
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import check_integer
-from jaxreg.estimators._folds import Split
-from jaxreg.estimators._host_rows import HostRows
-from jaxreg.estimators._runtime import map_in_order, to_numpy
-from jaxreg.linear import held_out, penalized, squared
-from jaxreg.linear import rows as sums
+from jaxreg.estimators._runtime import to_numpy
+from jaxreg.linear import penalized, squared
 from jaxreg.linear.model import LinearFit, Penalty
-from jaxreg.linear.scaling import Problem, is_wide, problem_of, tall_problem
+from jaxreg.linear.scaling import Problem
 
 _MOST_DECADES = 16
 _SAME_ERROR = 1e-7  # a relative difference that counts as none
@@ -89,51 +84,6 @@ def search(
     return curve._replace(error=np.maximum(curve.error, curve.error[first_tied(curve)]))
 
 
-class Folds:
-    """Each split's training problem and test rows, in one pass if the tests partition the rows."""
-
-    def __init__(self, rows: HostRows, splits: list[Split], intercept: bool) -> None:
-        self.rows, self.splits, self.intercept, self.frame = rows, splits, intercept, rows.frame()
-        if is_wide(rows.shape):
-            self.whole = problem_of(rows, intercept, self.frame)
-            return
-        self.tests = self._moments([test for _, test in splits])
-        if _is_partition(splits, rows.weights > 0):
-            # Merging the other folds, unlike subtracting from the total, loses no digits.
-            before = [None, *_running_merges(self.tests)]
-            after = [*_running_merges(self.tests[::-1])[::-1], None]
-            total = before[-1]
-            self.trains = [
-                reduce(sums.merged, filter(None, pair))
-                for pair in zip(before[:-1], after[1:], strict=True)
-            ]
-        else:
-            total, *self.trains = self._moments(
-                [np.arange(rows.n_rows), *(train for train, _ in splits)]
-            )
-        self.whole = tall_problem(total, self.frame, intercept)
-
-    def _moments(self, subsets: list[np.ndarray]) -> list[Any]:
-        def of_subset(index: np.ndarray) -> Any:
-            return self.rows.subset(index).serial().reduce(sums.moments, sums.merged, self.frame)
-
-        return list(map_in_order(of_subset, subsets, self.rows.n_jobs))
-
-    def problem(self, number: int) -> Problem:
-        if is_wide(self.rows.shape):
-            return problem_of(self.rows.subset(self.splits[number][0]), self.intercept, self.frame)
-        return tall_problem(self.trains[number], self.frame, self.intercept)
-
-    def errors(self, number: int, fits: LinearFit) -> np.ndarray:
-        """The weighted mean squared error of each row of coefficients on a split's test rows."""
-        if not is_wide(self.rows.shape):
-            return np.asarray(held_out.from_moments(fits, self.tests[number], self.frame))
-        X, Y, weights = (
-            a[self.splits[number][1]] for a in (self.rows.X, self.rows.Y, self.rows.weights)
-        )
-        return np.average((Y - fits.at(X)) ** 2, axis=0, weights=weights)
-
-
 def solve_path(
     problem: Problem,
     shape: tuple[int, ...],
@@ -162,17 +112,4 @@ def worst_status(fits: list[LinearFit]) -> Any:
     return next(
         (fit.status for fit in fits if fit.status not in (Status.OK, Status.RANK_DEFICIENT)),
         Status.OK,
-    )
-
-
-def _running_merges(parts: list[Any]) -> list[Any]:
-    return list(itertools.accumulate(parts, sums.merged))
-
-
-def _is_partition(splits: list[Split], used: np.ndarray) -> bool:
-    def covers_once(*parts: np.ndarray) -> bool:
-        return bool(np.all(np.bincount(np.concatenate(parts), minlength=len(used))[used] == 1))
-
-    return covers_once(*(test for _, test in splits)) and all(
-        covers_once(*split) for split in splits
     )

@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.estimators import _penalty_search
+from jaxreg.estimators._fold_problems import Folds
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._linear_base import ManyTargets, Table
-from jaxreg.estimators._penalty_search import Curve, Folds
+from jaxreg.estimators._penalty_search import Curve
 from jaxreg.estimators._runtime import in_float64, map_in_order, to_numpy
 from jaxreg.estimators.least_squares import SquaredLoss, solve_ridge
 from jaxreg.linear import leave_one_out, squared

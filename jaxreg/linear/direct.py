@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import branch, cholesky, cholesky_solve, dot
+from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status, flag
 from jaxreg.linear import rows as sums
 from jaxreg.linear.model import LinearFit, Penalty
@@ -61,6 +62,14 @@ def spectrum(matrix: Array, noise: Array) -> Spectrum:
     eps = jnp.finfo(matrix.dtype).eps
     kept = values > 32 * eps * max(matrix.shape) ** 0.5 * values[0] + 2 * dot(jnp.abs(right), noise)
     return Spectrum(left * kept, jnp.where(kept, 1 / values, 0), right.T * kept)
+
+
+@jax.jit
+def redundant_columns(gram: Array) -> Array:
+    """Those that the columns before them explain all but exactly."""
+    jitter = sum_tolerance(gram.dtype)
+    pivots = jnp.diagonal(cholesky(jnp.fill_diagonal(gram, 1 + jitter, inplace=False)))
+    return pivots**2 < jitter**0.7
 
 
 def _result(

@@ -17,7 +17,7 @@ from jaxreg.linear.quadratic import Quadratic
 from jaxreg.linear.scaling import Problem
 
 MAX_ITER = 1000
-_ALPHAS_PER_CHECK = 8
+_ALPHAS_PER_CHECK, _STEPS_DOWN = 12, 8
 _LEAST_L1_RATIO = 1e-3
 
 
@@ -29,7 +29,7 @@ class _Sequence(NamedTuple):
 
 def default_working_set(shape: tuple[int, ...]) -> int:
     """A lasso has at most as many non-zero coefficients as rows."""
-    return min(shape[1], round_up(3 * shape[0] // 2 + 64, 8))
+    return min(shape[1], round_up(9 * shape[0] // 8 + 64, 8))
 
 
 @partial(jax.jit, static_argnames="max_active")
@@ -53,9 +53,7 @@ def solve(
             # Coming down from a large penalty keeps the working set small.
             pull = jnp.abs(dot(problem.design[:, p + target], problem.design)[:p])
             top = jnp.max(jnp.where(unit.l1 > 0, pull / unit.l1, 0), initial=1)
-            alphas = jnp.where(z.any(), 1, top) ** jnp.linspace(
-                0.9, 0, _ALPHAS_PER_CHECK, dtype=z.dtype
-            )
+            alphas = jnp.where(z.any(), 1, top) ** jnp.linspace(0.9, 0, _STEPS_DOWN, dtype=z.dtype)
         found = _sequence(problem, target, unit, alphas, z, max_iter, max_active)
         return _Sequence(found.z[-1], found.n_iter.sum(dtype=jnp.int32), found.status[-1])
 

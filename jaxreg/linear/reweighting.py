@@ -11,9 +11,10 @@ from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import squared
+from jaxreg.linear.direct import redundant_columns
 from jaxreg.linear.model import LinearFit, Penalty
 from jaxreg.linear.rows import Chunk, Rows
-from jaxreg.linear.scaling import Scaling, problem_of
+from jaxreg.linear.scaling import Problem, Scaling, problem_of
 from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, Reweighting
 
@@ -25,6 +26,7 @@ class _State(NamedTuple):
     residual: Array
     settled: Array
     n_iter: Array
+    pinned: Array  # a ridge penalty that holds redundant columns at 0
 
 
 def solve(
@@ -47,19 +49,11 @@ def solve(
         reweighted = rows.with_target(rows.Y if target is None else target, working)
         problem = problem_of(reweighted, intercept)
         fit = squared.solve(reweighted, problem, shared, False, method, max_iter, state.fit.coef)
-        return _advanced(
-            state,
-            fit,
-            rows.map(_residuals, fit),
-            problem.scaling,
-            weights,
-            working,
-            penalty,
-            loss,
-            s,
-        )
+        residual = rows.map(_residuals, fit)
+        new = _advanced(state, fit, residual, problem.scaling, weights, working, penalty, loss, s)
+        return new if method.has_corners or problem.gram is None else _pinning(new, problem)
 
-    fit, _, settled, n_iter = rows.repeat(
+    fit, _, settled, n_iter, _ = rows.repeat(
         lambda s: ~s.settled & (s.n_iter <= max_iter), iterate, start
     )
     status = first_failure(
@@ -79,9 +73,23 @@ def _start(y: Array, weights: Array, penalty: Penalty) -> tuple[_State, Array]:
     )
     zeros, none = jnp.zeros_like(penalty.l1), jnp.int32(0)
     blank = LinearFit(zeros[None], zeros[:1], zeros, zeros[0], zeros > 0, none, none, none)
-    return _State(blank, jnp.zeros_like(y), jnp.bool(False), none), jnp.maximum(
-        least, limits.tiny**0.5
-    )
+    start = _State(blank, jnp.zeros_like(y), jnp.bool(False), none, zeros)
+    return start, jnp.maximum(least, limits.tiny**0.5)
+
+
+@jax.jit
+def _pinning(state: _State, problem: Problem) -> _State:
+    """Collinear columns would need an SVD at every step. Pinned, only the first and last do."""
+    p = len(state.pinned)
+
+    def pins() -> Array:
+        assert problem.gram is not None
+        redundant = redundant_columns(problem.gram[:p, :p])
+        return jnp.nan_to_num(redundant * problem.scaling.spread[:p] ** 2, posinf=0)
+
+    is_deficient = (state.n_iter == 1) & (state.fit.status == Status.RANK_DEFICIENT)
+    pinned = lax.cond(is_deficient, pins, lambda: state.pinned * ~state.settled)
+    return state._replace(pinned=pinned, settled=state.settled & ~state.pinned.any())
 
 
 @jax.jit
@@ -103,7 +111,8 @@ def _reweighted(
     target = (
         None if pull is None else jnp.where(is_first, y, y - state.residual + scale * pull)[:, None]
     )
-    return scale, target, working, penalty.times(weights.sum() / working.sum())
+    shared = penalty.times(weights.sum() / working.sum())
+    return scale, target, working, shared._replace(l2=shared.l2 + state.pinned)
 
 
 @jax.jit
@@ -130,7 +139,8 @@ def _advanced(
         scaling.anchor[-1]
     )
     is_small = change <= sum_tolerance(scale.dtype) * (8 * scale + rounding)
-    new = _State(fit, residual, jnp.isnan(change) | (is_small & ~is_first), state.n_iter + 1)
+    settled = jnp.isnan(change) | (is_small & ~is_first)
+    new = _State(fit, residual, settled, state.n_iter + 1, state.pinned)
     if not isinstance(loss, Reweighting):
         fit, residual = lax.cond(
             is_first, lambda: new[:2], lambda: _backtrack(state, new, loss, penalty, weights, scale)

@@ -165,9 +165,8 @@ def moments(chunk: Chunk, frame: Frame, diagonal: bool = False) -> Moments:
 def merged(a: Moments, b: Moments) -> Moments:
     weight, step = a.weight + b.weight, b.mean - a.mean
     share = b.weight / jnp.where(weight > 0, weight, 1)
-    return Moments(
-        weight, a.mean + share * step, a.cross + b.cross + a.weight * share * jnp.outer(step, step)
-    )
+    between = jnp.outer(step, step) if a.cross.ndim == 2 else step**2
+    return Moments(weight, a.mean + share * step, a.cross + b.cross + a.weight * share * between)
 
 
 @jax.jit

@@ -1,10 +1,11 @@
 """Centre the columns and the targets and scale them to unit size, so that no solver sees units."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.status import Status, first_failure, flag
@@ -117,8 +118,16 @@ def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
 
 @jax.jit
 def _wide_problem(data: Chunk, frame: Frame, intercept: Any) -> Problem:
-    scaling = scaling_of(data, frame, intercept)
-    return Problem(scaling, None, scaling.design(data))
+    """Rows go a few at a time, so that the design is the only copy of X."""
+    size = math.gcd(len(data.weights), 4)
+    pieces = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), data)
+    nothing = Moments(jnp.zeros_like(data.weights[0]), 0 * frame.unit, 0 * frame.unit)
+
+    def add(total: Moments, piece: Chunk) -> tuple[Moments, None]:
+        return sums.merged(total, sums.moments(piece, frame, diagonal=True)), None
+
+    scaling = _scaling(lax.scan(add, nothing, pieces)[0], frame, intercept)
+    return Problem(scaling, None, lax.map(scaling.design, pieces).reshape(len(data.weights), -1))
 
 
 def scaling_of(data: Chunk, frame: Frame, intercept: Any) -> Scaling:
