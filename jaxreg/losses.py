@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.tracing import Traced, trace
+
 __all__ = ["Absolute", "Bisquare", "EpsilonInsensitive", "Huber", "Loss", "Quantile", "Squared"]
 
 
@@ -125,30 +127,11 @@ class EpsilonInsensitive(PiecewiseLinear):
         return self.epsilon >= 0
 
 
-class Traced(Loss):
-    """A user's function as a program and its constants, so that no value it reads goes stale."""
-
-    constants: list[Array]
-    program: "_Program" = eqx.field(static=True)
+class OwnLoss(Loss):
+    function: Traced
 
     def __call__(self, r: Array) -> Array:
-        def one(value: Array) -> Array:
-            return jax.core.eval_jaxpr(self.program.jaxpr, self.constants, value)[0]
-
-        return jnp.vectorize(one)(r)
-
-
-class _Program:
-    """Equal to any program with the same text, which lets it share a compilation."""
-
-    def __init__(self, jaxpr: Any) -> None:
-        self.jaxpr, self.text = jaxpr, str(jaxpr)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Program) and self.text == other.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
+        return self.function.elementwise(r)
 
 
 def as_loss(loss: Loss | Callable[[Array], Array], dtype: Any) -> Loss:
@@ -156,17 +139,8 @@ def as_loss(loss: Loss | Callable[[Array], Array], dtype: Any) -> Loss:
         raise ValueError(
             f"loss={loss!r} is invalid. Give one such as losses.Huber(), or a function."
         )
-    if isinstance(loss, Traced):
+    if isinstance(loss, OwnLoss):
         return loss
     if isinstance(loss, Loss):
         return jax.tree.map(lambda value: jnp.asarray(value, dtype), loss)
-    try:
-        closed = jax.make_jaxpr(lambda r: jnp.reshape(loss(r), ()).astype(dtype))(
-            jnp.zeros((), dtype)
-        )
-    except (jax.errors.JAXTypeError, TypeError) as error:
-        raise ValueError(
-            "The loss must map one residual to one number with jax.numpy: "
-            "use jnp in place of np, and jnp.where in place of if."
-        ) from error
-    return Traced(list(closed.consts), _Program(closed.jaxpr))
+    return OwnLoss(trace(loss, ((),), dtype, "The loss must map one residual to one number"))

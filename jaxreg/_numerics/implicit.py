@@ -10,6 +10,7 @@ from jax.scipy.sparse.linalg import gmres
 from jaxreg._numerics.precision import sum_tolerance
 
 _MOST_DENSE_UNKNOWNS = 3000
+_MOST_ITERATIONS = 1000
 
 
 def as_root(equations: Callable[[Array], Array], root: Array, exists: Array) -> Array:
@@ -28,3 +29,30 @@ def as_root(equations: Callable[[Array], Array], root: Array, exists: Array) -> 
         return solution * jnp.where(exists, 1, jnp.nan)
 
     return lax.custom_root(equations, root, lambda _, known: known, solve_linear)
+
+
+def as_fixed_point(
+    function: Callable[[Array], Array], point: Array, damping: Array, exists: Array
+) -> Array:
+    """The same for a `point` with many unknowns, which steps of `damping` to `function` reach."""
+
+    def iterate(linear: Callable[[Array], Array], values: Array) -> Array:
+        tolerance = 100 * sum_tolerance(point.dtype) * jnp.abs(values).max()
+
+        def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            error = values - linear(state[0])
+            return state[0] + damping * error, jnp.abs(error).max(), state[2] + 1
+
+        solution, error, _ = lax.while_loop(
+            lambda state: (state[1] > tolerance) & (state[2] < _MOST_ITERATIONS),
+            improve,
+            (values, jnp.full((), jnp.inf, point.dtype), jnp.int32(0)),
+        )
+        return solution * jnp.where(exists & (error <= tolerance), 1, jnp.nan)
+
+    return lax.custom_root(
+        lambda x: x - function(x),
+        point,
+        lambda _, known: known,
+        lambda linear, values: lax.custom_linear_solve(linear, values, iterate, iterate),
+    )

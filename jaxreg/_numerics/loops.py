@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.indexing import arange, ceil_divide
+from jaxreg._numerics.inputs import is_traced
 
 State = TypeVar("State")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,6 +29,26 @@ def for_each_tile(
         return step(jnp.where(live, index, 0), live, state)
 
     return lax.fori_loop(jnp.int32(0), ceil_divide(count, size).astype(jnp.int32), body, state)
+
+
+def repeat(
+    condition: Callable[[State], Any], step: Callable[[State], State], state: State, reads: Any
+) -> State:
+    """A while loop. Unless it or what it `reads` is traced, it runs on the host, for Ctrl-C."""
+    if is_traced(state, reads):
+        return lax.while_loop(condition, step, state)
+    while condition(state):
+        state = step(state)
+    return state
+
+
+@jax.custom_batching.custom_vmap
+def in_any_lane(flags: Array) -> Array:
+    """`flags.any()` over the lanes of `vmap` too, so that a `cond` on it stays a branch."""
+    return flags.any()
+
+
+in_any_lane.def_vmap(lambda size, batched, flags: (in_any_lane(flags), False))
 
 
 def map_blocks(function: Callable[[Array], Array], n_rows: int, size: int) -> Array:

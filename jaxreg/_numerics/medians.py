@@ -47,6 +47,13 @@ def middle_values(values: Array, weights: Array) -> tuple[Array, Array]:
     return low, jnp.where(is_halfway, above, low)
 
 
+def median_shares(magnitudes: Array, weights: Array) -> Array:
+    """Weights that pick out the median, so that their product with it has its gradient."""
+    magnitudes, weights = lax.stop_gradient((magnitudes, weights))
+    low, high = (weights * (magnitudes == value) for value in middle_values(magnitudes, weights))
+    return (low / low.sum() + high / high.sum()) / 2
+
+
 def median_magnitude(values: Array, weights: Array) -> Array:
     low, high = middle_values(jnp.abs(values), weights)
     return low / 2 + high / 2

@@ -20,6 +20,7 @@ class Status(IntEnum):
     TOO_MANY_ACTIVE = 7
     NOT_CONVERGED = 8
     RANK_DEFICIENT = 9
+    CYCLING = 10
 
     @property
     def message(self) -> str:
@@ -42,6 +43,10 @@ _MESSAGES = {
     Status.RANK_DEFICIENT: (
         "The columns are collinear: predictions are right, but some coefficients are not unique. "
         "Drop a column or add an L2 penalty."
+    ),
+    Status.CYCLING: (
+        "The robustness weights go round in a cycle, so a few borderline rows are undecided. Set "
+        "robust_iterations, or use 'bisquare'."
     ),
 }
 

@@ -12,11 +12,19 @@ class Tiles:
     rows: int  # rows moved or routed per step
     nodes: int  # node records updated per step
     matrix_values: int  # values of X multiplied per step
+    kernel_rows: int  # training rows weighed per step
+    kernel_queries: int  # queries that they are weighed for
 
 
 # A CPU wants its working set in cache. A GPU wants few, wide launches.
 CPU = Tiles(
-    histogram_cells=1 << 15, table_values=1 << 13, rows=1 << 9, nodes=1 << 6, matrix_values=1 << 16
+    histogram_cells=1 << 15,
+    table_values=1 << 13,
+    rows=1 << 9,
+    nodes=1 << 6,
+    matrix_values=1 << 16,
+    kernel_rows=1 << 7,
+    kernel_queries=1 << 6,
 )
 GPU = Tiles(
     histogram_cells=1 << 22,
@@ -24,6 +32,8 @@ GPU = Tiles(
     rows=1 << 20,
     nodes=1 << 16,
     matrix_values=1 << 26,
+    kernel_rows=1 << 11,
+    kernel_queries=1 << 10,
 )
 
 

@@ -8,6 +8,7 @@ from jaxreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
 from jaxreg.estimators.least_squares import ElasticNet, Lasso, LinearRegression, Ridge
 from jaxreg.estimators.ridge_cv import RidgeCV
 from jaxreg.estimators.robust import QuantileRegression, RobustRegression
+from jaxreg.estimators.smoothers import KernelRegression, Loess, SparseWindowWarning
 from jaxreg.estimators.tree import RegressionTree
 from jaxreg.estimators.tree_cv import RegressionTreeCV
 
@@ -15,9 +16,11 @@ __all__ = [
     "BaggedTrees",
     "ElasticNet",
     "ElasticNetCV",
+    "KernelRegression",
     "Lasso",
     "LassoCV",
     "LinearRegression",
+    "Loess",
     "QuantileRegression",
     "RankWarning",
     "RegressionTree",
@@ -25,6 +28,7 @@ __all__ = [
     "Ridge",
     "RidgeCV",
     "RobustRegression",
+    "SparseWindowWarning",
     "Summary",
     "UnseenLevelWarning",
 ]

@@ -53,6 +53,12 @@ def check_integer(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name}={value!r} is invalid. Give True or False.")
+    return bool(value)
+
+
 def check_non_negative(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not float(value) >= 0:
         raise ValueError(f"{name}={value!r} is invalid. Give a number of 0 or more.")

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._numerics.status import Status
 from jaxreg.estimators import _design
-from jaxreg.estimators._base import Regressor
+from jaxreg.estimators._base import check_flag
 from jaxreg.estimators._columns import listed
-from jaxreg.estimators._design import UNSEEN, Design
+from jaxreg.estimators._design import Design
 from jaxreg.estimators._host_rows import HostRows
+from jaxreg.estimators._numeric_base import NumericRegressor
 from jaxreg.estimators._runtime import raise_on_failure, to_numpy
 from jaxreg.linear.fitting import single_target
 from jaxreg.linear.model import LinearFit, Penalty
@@ -32,12 +32,12 @@ class Table(NamedTuple):
     is_single: bool  # whether y is one-dimensional
 
 
-class LinearRegressor(Regressor):
+class LinearRegressor(NumericRegressor):
     fit_intercept: bool
     _fit: LinearFit
 
     def predict(self, X: Any) -> np.ndarray:
-        X = self._encoded(X)
+        X = self._encoded(X, check_gaps=False)
         # scikit-learn's users may assign to `coef_` and `intercept_`.
         level = (
             self._fit.level
@@ -56,24 +56,16 @@ class LinearRegressor(Regressor):
             _design.refuse_gaps(self._columns, X)
         return predicted
 
-    def _encoded(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._design.expand(self._columns.encode(X, type(self).__name__, unseen=UNSEEN))
-
     def _table(self, X: Any, y: Any, sample_weight: Any, *, contrasts: bool) -> Table:
-        check_flag("fit_intercept", self.fit_intercept)
-        columns, codes, y, weights = self._check_training(X, y, sample_weight, unseen=UNSEEN)
-        design = _design.learn(
-            columns, codes, weights, contrasts=contrasts, intercept=bool(self.fit_intercept)
+        intercept = check_flag("fit_intercept", self.fit_intercept)
+        design, matrix, y, weights = self._encode_training(
+            X, y, sample_weight, contrasts=contrasts, intercept=intercept, check_gaps=False
         )
-        matrix = design.expand(codes)
         if matrix.shape[1] == 0:
             raise ValueError(
                 "Every column of X has a single level, so there is nothing to fit. "
                 "Add a column that varies."
             )
-        if not weights.all():  # Sums skip these rows, and so would miss their gaps.
-            _design.refuse_gaps(columns, codes)
         n_jobs = getattr(self, "n_jobs", None) or -1
         return Table(design, HostRows(matrix, y.reshape(len(y), -1), weights, n_jobs), y.ndim == 1)
 
@@ -146,12 +138,6 @@ class ManyTargets:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
-
-
-def check_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name}={value!r} is invalid. Give True or False.")
-    return bool(value)
 
 
 def _sides(bounds: Any) -> tuple[Any, ...]:

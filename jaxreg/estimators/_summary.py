@@ -1,7 +1,6 @@
 """R's regression table, and the estimator methods that rest on it."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,9 @@ from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
 from jaxreg import linear
-from jaxreg._numerics.inputs import check_choice
-from jaxreg.estimators import _design
-from jaxreg.estimators._base import checked_weights
 from jaxreg.estimators._columns import listed
 from jaxreg.estimators._host_rows import HostRows
+from jaxreg.estimators._intervals import band_error, interval
 from jaxreg.estimators._linear_base import LinearRegressor, Table
 from jaxreg.estimators._runtime import in_float64, to_numpy
 from jaxreg.linear import Inference
@@ -107,7 +104,7 @@ class WithInference(LinearRegressor):
             se=se,
             t=t,
             p_value=2 * stats.t.sf(np.abs(t), df),
-            interval=_interval(estimate, se, df, level),
+            interval=interval(estimate, se, df, level),
             covariance=found.covariance[skip:, skip:],
             sigma=float(found.sigma),
             df_resid=df,
@@ -126,15 +123,9 @@ class WithInference(LinearRegressor):
         self, X: Any, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
     ) -> np.ndarray:
         """Limits for the mean ("confidence"), or for a new y of variance sigma^2 / weight."""
-        check_choice("kind", kind, ("prediction", "confidence"))
         found, X = self._inference("classical"), self._encoded(X)
-        if not np.isfinite(X).all():
-            _design.refuse_gaps(self._columns, X)
-        se = found.standard_error_at(X)
-        if kind == "prediction":
-            with np.errstate(divide="ignore"):
-                se = np.hypot(se, found.sigma / np.sqrt(checked_weights(sample_weight, len(X))))
-        return _interval(self._fit.at(X), se, found.df_resid, level)
+        error = band_error(kind, found.standard_error_at(X), found.sigma, sample_weight)
+        return interval(self._fit.at(X), error, found.df_resid, level)
 
     def diagnostics(self) -> pd.DataFrame:
         """Per training row: the fit, three kinds of residual, and influence."""
@@ -201,9 +192,3 @@ def _fingerprint(X: np.ndarray) -> np.ndarray:
         if X.nbytes > _COPIED_BYTES
         else X[:0]
     )
-
-
-def _interval(centre: np.ndarray, se: np.ndarray, df: Any, level: float) -> np.ndarray:
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise ValueError(f"level={level!r} is invalid. Give a share between 0 and 1, such as 0.95.")
-    return centre[:, None] + np.outer(se * stats.t.ppf((1 + level) / 2, df), [-1, 1])

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxreg.estimators._base import check_integer, check_non_negative
-from jaxreg.estimators._linear_base import LinearRegressor, ManyTargets, Table, check_flag
+from jaxreg.estimators._base import check_flag, check_integer, check_non_negative
+from jaxreg.estimators._linear_base import LinearRegressor, ManyTargets, Table
 from jaxreg.estimators._runtime import in_float64, to_numpy
 from jaxreg.estimators._summary import WithInference
 from jaxreg.linear import direct, penalized, squared

@@ -117,8 +117,7 @@ class RobustRegression(_AnyLoss, WithInference):
             or isinstance(loss, PiecewiseLinear)
         )
         self._keep(table, replace(fit, scale=fit.scale.reshape(())), is_plain=is_plain)
-        # A traced function cannot be pickled, so the user's own is kept.
-        self._loss = self.loss if isinstance(loss, losses.Traced) else to_numpy(loss)
+        self._loss = to_numpy(loss)
         self.scale_ = float(self._fit.scale)
         return self
 

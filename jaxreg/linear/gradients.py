@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.implicit import as_root
 from jaxreg._numerics.indexing import arange
-from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude, middle_values
+from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude, median_shares
 from jaxreg._numerics.status import Status
 from jaxreg.linear.model import LinearFit, Penalty
 from jaxreg.linear.rows import Chunk, DeviceRows
@@ -101,11 +101,7 @@ def _smooth_conditions(
     """One more unknown, the scale as a multiple of the one found."""
     if isinstance(loss, Squared):
         return lambda r, extra: (share * r, y_unit, extra), jnp.zeros(0, residual.dtype)
-    counts = lax.stop_gradient(share)
-    middle = [
-        counts * (jnp.abs(residual) == value) for value in middle_values(jnp.abs(residual), counts)
-    ]
-    median_weights = jnp.sign(residual) * sum(m / m.sum() for m in middle) / 2
+    median_weights = jnp.sign(residual) * median_shares(jnp.abs(residual), share)
 
     def conditions(r: Array, extra: Array) -> tuple[Array, Array, Array]:
         s = found_scale * extra[0]

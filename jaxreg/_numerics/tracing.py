@@ -1,0 +1,96 @@
+"""A user's function as a program and its constants, so that no value it reads goes stale."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend import core
+
+
+class Program:
+    """Equal to any program that computes the same, which lets it share a compilation."""
+
+    def __init__(self, function: Callable[..., Any], shapes: tuple[Any, ...], dtype: Any) -> None:
+        self._source = function, shapes, dtype
+        closed = jax.make_jaxpr(lambda *args: jnp.asarray(function(*args), dtype))(
+            *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
+        )
+        self.shape = closed.out_avals[0].shape
+        self.jaxpr, numbers = _without_numbers(closed.jaxpr)
+        self.constants = [*closed.consts, *numbers]
+        self._key = str(self.jaxpr), *_nested_constants(self.jaxpr)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _traced_again, (*self._source, jax.config.read("jax_enable_x64"))
+
+
+def _traced_again(function: Any, shapes: tuple[Any, ...], dtype: Any, is_x64: bool) -> Program:
+    with jax.enable_x64(is_x64 or dtype == np.float64):
+        return Program(function, shapes, dtype)
+
+
+class Traced(eqx.Module):
+    """A function of arrays that returns one number. It is differentiable in its constants."""
+
+    constants: list[Any]
+    program: Program = eqx.field(static=True)
+
+    def __call__(self, *arrays: Array) -> Array:
+        return jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *arrays)[0].reshape(())
+
+    def elementwise(self, values: Array) -> Array:
+        return jnp.vectorize(self.__call__)(values)
+
+
+def trace(function: Any, shapes: tuple[Any, ...], dtype: Any, contract: str) -> Traced:
+    """`contract` says what the function must do, for the error if it does not."""
+    try:
+        program = Program(function, shapes, dtype)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(
+            f"{contract}, with jax.numpy: use jnp in place of np or math, and jnp.where in place "
+            "of if."
+        ) from error
+    except (TypeError, IndexError, KeyError, ValueError) as error:
+        raise ValueError(f"{contract}, but it raised {type(error).__name__}: {error}") from error
+    if np.prod(program.shape) != 1:
+        raise ValueError(f"{contract}, but it returned shape {program.shape}.")
+    return Traced(program.constants, program)
+
+
+def _without_numbers(jaxpr: Any) -> tuple[Any, list[Any]]:
+    """Make constants of the floats written in a program. An exponent stays, to be simplified."""
+    names, numbers = [], []
+
+    def lifted(operand: Any) -> Any:
+        if not (isinstance(operand, core.Literal) and operand.aval.dtype.kind == "f"):
+            return operand
+        names.append(core.Var(operand.aval))
+        numbers.append(np.asarray(operand.val, operand.aval.dtype))
+        return names[-1]
+
+    steps = [
+        step if step.primitive.name == "pow" else step.replace(invars=[*map(lifted, step.invars)])
+        for step in jaxpr.eqns
+    ]
+    return jaxpr.replace(eqns=steps, constvars=[*jaxpr.constvars, *names]), numbers
+
+
+def _nested_constants(jaxpr: Any) -> Iterator[bytes]:
+    """A jitted function inside the program keeps its arrays, which the text does not show."""
+    for step in jaxpr.eqns:
+        for parameter in step.params.values():
+            for inner in parameter if isinstance(parameter, tuple) else (parameter,):
+                if hasattr(inner, "eqns"):
+                    yield from (np.asarray(c).tobytes() for c in getattr(inner, "consts", ()))
+                    yield from _nested_constants(inner)

@@ -1,0 +1,25 @@
+"""Student intervals for estimates, means and new observations."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from jaxreg._numerics.inputs import check_choice
+from jaxreg.estimators._base import checked_weights
+
+
+def interval(centre: np.ndarray, se: np.ndarray, df: Any, level: float) -> np.ndarray:
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise ValueError(f"level={level!r} is invalid. Give a share between 0 and 1, such as 0.95.")
+    return centre[:, None] + np.outer(se * stats.t.ppf((1 + level) / 2, df), [-1, 1])
+
+
+def band_error(kind: str, se: np.ndarray, sigma: Any, sample_weight: Any) -> np.ndarray:
+    """The mean's standard error, or with it that of a new y of variance sigma^2 / weight."""
+    check_choice("kind", kind, ("prediction", "confidence"))
+    if kind == "confidence":
+        return se
+    with np.errstate(divide="ignore"):
+        return np.hypot(se, sigma / np.sqrt(checked_weights(sample_weight, len(se))))

@@ -1,0 +1,46 @@
+"""What the estimators that take only numbers share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from jaxreg.estimators import _design
+from jaxreg.estimators._base import Regressor
+from jaxreg.estimators._design import UNSEEN, Design
+
+
+class Encoded(NamedTuple):
+    design: Design
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+
+class NumericRegressor(Regressor):
+    _design: Design
+
+    def _encode_training(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        *,
+        contrasts: bool = False,
+        intercept: bool = True,
+        check_gaps: bool = True,
+    ) -> Encoded:
+        """Without `check_gaps`, the caller's own sums must find them."""
+        columns, codes, y, weights = self._check_training(X, y, sample_weight, unseen=UNSEEN)
+        design = _design.learn(columns, codes, weights, contrasts=contrasts, intercept=intercept)
+        matrix = design.expand(codes)
+        if check_gaps or not weights.all():  # Sums skip rows of weight 0.
+            _design.refuse_gaps(columns, codes)
+        return Encoded(design, matrix, y, weights)
+
+    def _encoded(self, X: Any, *, check_gaps: bool = True) -> np.ndarray:
+        check_is_fitted(self)
+        codes = self._columns.encode(X, type(self).__name__, unseen=UNSEEN)
+        if check_gaps:
+            _design.refuse_gaps(self._columns, codes)
+        return self._design.expand(codes)

@@ -1,0 +1,310 @@
+"""Kernel regression and loess."""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from numbers import Real
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jaxreg import kernel as core
+from jaxreg._numerics import tiles
+from jaxreg._numerics.inputs import check_choice
+from jaxreg._numerics.status import Status
+from jaxreg.estimators._base import check_flag, check_integer
+from jaxreg.estimators._intervals import band_error, interval
+from jaxreg.estimators._numeric_base import Encoded, NumericRegressor
+from jaxreg.estimators._runtime import (
+    aligned_copy,
+    compiled,
+    in_float64,
+    map_in_order,
+    raise_on_failure,
+    to_numpy,
+    training_size,
+)
+from jaxreg.kernel import KernelFit, Local, Noise, distances, kernels, local
+from jaxreg.kernel.local import Smoother
+from jaxreg.kernel.table import spatial_order
+
+_BLOCKS_PER_CALL = 16
+_PAIRS_PER_THREAD = 1 << 20
+_evaluate = compiled(local.evaluate.__wrapped__, "with_variance")
+
+
+class SparseWindowWarning(UserWarning):
+    """Some queries had too few rows near them for the fit that was asked for."""
+
+
+def _on_threads(
+    n_jobs: int | None, smoother: Smoother, queries: Any, own: Any, with_variance: bool = False
+) -> Local:
+    """`local.evaluate` in calls of one size, which share a program and leave room for Ctrl-C."""
+    queries, own = np.asarray(queries), np.asarray(own)
+    size = _BLOCKS_PER_CALL * tiles.for_backend().kernel_queries
+
+    def of_slab(start: int) -> Local:
+        rows = slice(start, start + size)
+        points, n_real = aligned_copy(queries[rows], size), len(queries[rows])
+        points[n_real:] = np.nan
+        found = _evaluate(
+            smoother, points, aligned_copy(own[rows], size), with_variance=with_variance
+        )
+        return Local(*(np.asarray(values)[:n_real] for values in found))
+
+    is_long = len(queries) > size and len(queries) * len(smoother.table.y) > _PAIRS_PER_THREAD
+    slabs = map_in_order(of_slab, range(0, len(queries), size), n_jobs if is_long else 1)
+    return Local(*map(np.concatenate, zip(*slabs, strict=True)))
+
+
+class _Smoothing(NumericRegressor):
+    degree: int
+    n_jobs: int | None
+    _fit: KernelFit
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._local(X).value
+
+    def predict_slope(self, X: Any) -> np.ndarray:
+        """The gradient of the local polynomial at each row, per encoded column."""
+        if self.degree == 0:
+            raise ValueError("A fit of degree 0 has no slope. Use degree 1 or 2.")
+        return self._local(X).slope
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
+    ) -> np.ndarray:
+        """Pointwise limits for the mean ("confidence"), or for a new y."""
+        found, noise = self._local(X, with_variance=True), self._noise()
+        if np.isnan(noise.sigma):
+            raise ValueError(
+                "The fit passes through every row, so the noise is unknown. Smooth more widely."
+            )
+        se = self._fit.standard_error(found, noise) * self._bias_allowance
+        error = band_error(kind, se, noise.sigma, sample_weight)
+        return interval(found.value, error, noise.df_resid, level)
+
+    @property
+    def sigma_(self) -> float:
+        return float(self._noise().sigma)
+
+    @property
+    def effective_df_(self) -> float:
+        return float(self._noise().df)
+
+    @in_float64
+    def loo_error(self) -> float:
+        """The weighted mean squared leave-one-out error."""
+        check_is_fitted(self)
+        return float(self._on_device().loo_error(self._run))
+
+    @property
+    def _run(self) -> Any:
+        return partial(_on_threads, self.n_jobs)
+
+    def _on_device(self) -> KernelFit:
+        return jax.device_put(self._fit, may_alias=True)
+
+    @in_float64
+    def _noise(self) -> Noise:
+        """Found on demand, so that `fit` does not pay for it."""
+        check_is_fitted(self)
+        if not self._known_noise:
+            self._known_noise.append(to_numpy(self._on_device().noise(self._run)))
+        return self._known_noise[0]
+
+    @in_float64
+    def _local(self, X: Any, with_variance: bool = False) -> Local:
+        X = self._encoded(X).astype(float, copy=False)
+        order = spatial_order(X, np.ones(len(X), bool))
+        X = X[order]
+        is_new = np.append(True, (X[1:] != X[:-1]).any(axis=1))
+        place = np.empty(len(X), int)
+        place[order] = np.cumsum(is_new) - 1
+        own = np.full(is_new.sum(), -1, np.int32)
+        found = self._run(self._on_device().smoother, X[is_new], own, with_variance)
+        found = Local(*(values[place] for values in found))
+        _warn_of_fallbacks(found, self._fit.smoother.degree)
+        return found
+
+    def _keep(self, data: Encoded, fit: KernelFit) -> None:
+        status = Status(int(fit.status))
+        if status in (Status.NOT_CONVERGED, Status.CYCLING):
+            cause = "The robustness weights did not settle. Set robust_iterations, or smooth more."
+            message = status.message if status == Status.CYCLING else cause
+            warnings.warn(f"{type(self).__name__}: {message}", ConvergenceWarning, stacklevel=4)
+        else:
+            raise_on_failure(status)
+        self.robust_weights_ = np.array(fit.robust_weights)[: len(data.y)]
+        self._fit, self._design = to_numpy(fit), data.design
+        self._known_noise: list[Noise] = []
+        self._bias_allowance = 1.0
+        self.n_iter_, self.converged_ = int(fit.n_iter), status == Status.OK
+        self._remember(data.design.columns)
+
+
+def _padded(data: Encoded) -> dict[str, np.ndarray]:
+    size = training_size(len(data.y))
+    X, y, weights = (aligned_copy(a.astype(float, copy=False), size) for a in data[1:])
+    return {"X": X, "y": y, "weights": weights}
+
+
+def _warn_of_fallbacks(found: Local, degree: int) -> None:
+    n_widened = int(found.widened.sum())
+    n_lowered = int(((found.degree < degree) & ~found.widened).sum())
+    if n_widened or n_lowered:
+        parts = [
+            f"{n_widened:,} had an empty window and took the nearest rows" * bool(n_widened),
+            f"{n_lowered:,} had a singular fit and took a lower degree" * bool(n_lowered),
+        ]
+        warnings.warn(
+            f"Of {len(found.value):,} queries, {', and '.join(filter(None, parts))}. "
+            "A wider bandwidth or more neighbours would avoid that.",
+            SparseWindowWarning,
+            stacklevel=5,
+        )
+
+
+def _named(name: str, choice: Any, known: Mapping[str, Any]) -> Any:
+    if callable(choice):
+        return choice
+    check_choice(name, choice, tuple(known))
+    return known[choice]
+
+
+class KernelRegression(_Smoothing):
+    """At a query q, fit a polynomial in x - q with weights w * kernel(metric(x, q) / h).
+
+    Args:
+        kernel: "gaussian", "quartic", "tricube", "epanechnikov", "uniform", or a function of u.
+        bandwidth: h: a number, one per encoded column, or a dict by name.
+        n_neighbors: Take for h the distance to this neighbour. With neither setting, each column's
+            bandwidth is chosen by leave-one-out error.
+        degree: 0 (Nadaraya-Watson), 1 (local linear) or 2.
+        metric: "euclidean", "manhattan", or a function of two rows.
+        robust: "bisquare" or "trim", to lower the weight of rows that fit badly.
+        robust_iterations: The number of such passes. None means until the weights settle.
+        residuals: "loo" judges each row by a fit without it; "fitted" by one with it, as R does.
+
+    Attributes:
+        bandwidth_: The bandwidth in use, or None with `n_neighbors`.
+        robust_weights_: The factor on each row's weight, from 1 down to 0 for an outlier.
+        sigma_, effective_df_: The noise's deviation, and the trace of the smoother's matrix.
+    """
+
+    def __init__(
+        self,
+        kernel: Any = "gaussian",
+        bandwidth: Any = None,
+        n_neighbors: int | None = None,
+        degree: int = 1,
+        metric: Any = "euclidean",
+        robust: Any = None,
+        robust_iterations: int | None = None,
+        residuals: Any = "loo",
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.n_neighbors = n_neighbors
+        self.degree = degree
+        self.metric = metric
+        self.robust = robust
+        self.robust_iterations = robust_iterations
+        self.residuals = residuals
+        self.n_jobs = n_jobs
+
+    @in_float64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        data = self._encode_training(X, y, sample_weight)
+        n_rows = np.count_nonzero(data.weights)
+        if (
+            self.n_neighbors is not None
+            and check_integer("n_neighbors", self.n_neighbors, 1) > n_rows
+        ):
+            raise ValueError(
+                f"n_neighbors={self.n_neighbors} is more than the rows of positive weight "
+                f"(n_samples={n_rows}). Lower it."
+            )
+        shape = kernels.as_kernel(_named("kernel", self.kernel, kernels.BY_NAME), np.float64)
+        if callable(self.kernel) and not kernels.is_valid(shape, np.float64):
+            raise ValueError(
+                "The kernel must be positive at 0, and finite and not negative beyond."
+            )
+        fit = core.fit(
+            **_padded(data),
+            bandwidth=self._given_bandwidth(data),
+            n_neighbors=self.n_neighbors,
+            kernel=shape,
+            degree=self.degree,
+            metric=_named("metric", self.metric, distances.BY_NAME),
+            robust=self.robust,
+            robust_iterations=self.robust_iterations,
+            residuals=self.residuals,
+            run=self._run,
+        )
+        self._keep(data, fit)
+        self.bandwidth_ = None if fit.bandwidth is None else np.array(fit.bandwidth)[()]
+        if self.bandwidth is None and self.n_neighbors is None:
+            # At the best bandwidth, squared bias is a known share of the variance.
+            n_smoothed = np.sum(self.bandwidth_ < np.ptp(data.X[data.weights > 0], axis=0) / 2)
+            self._bias_allowance = (1 + n_smoothed / (8 if self.degree == 2 else 4)) ** 0.5
+        return self
+
+    def _given_bandwidth(self, data: Encoded) -> Any:
+        if self.bandwidth is None:
+            return None
+        each = data.design.per_column(self.bandwidth, "bandwidth", np.nan)
+        if not np.all((each > 0) & np.isfinite(each)):
+            raise ValueError(
+                f"bandwidth={self.bandwidth!r} is invalid. Give every column a positive, finite "
+                "number, or None to choose them."
+            )
+        return each if np.ndim(self.bandwidth) or isinstance(self.bandwidth, Mapping) else each[0]
+
+
+class Loess(_Smoothing):
+    """R's `loess` with a direct surface. With degree 1 and three iterations it is `lowess`.
+
+    Args:
+        span: The share of rows in each window. Above 1, the window is all rows and widens further.
+        robust_iterations: Bisquare passes. R's `family = "symmetric"` takes 3.
+        normalize: Divide each of several columns by its 10% trimmed deviation.
+
+    Attributes:
+        robust_weights_, sigma_, effective_df_: As in `KernelRegression`.
+    """
+
+    def __init__(
+        self,
+        span: float = 0.75,
+        degree: int = 2,
+        robust_iterations: int = 0,
+        normalize: bool = True,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.span = span
+        self.degree = degree
+        self.robust_iterations = robust_iterations
+        self.normalize = normalize
+        self.n_jobs = n_jobs
+
+    @in_float64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if not isinstance(self.span, Real) or not 0 < self.span < np.inf:
+            raise ValueError(f"span={self.span!r} is invalid. Give a positive share, such as 0.75.")
+        data = self._encode_training(X, y, sample_weight)
+        fit = core.loess(
+            **_padded(data),
+            span=float(self.span),
+            degree=self.degree,
+            robust_iterations=check_integer("robust_iterations", self.robust_iterations, 0),
+            normalize=check_flag("normalize", self.normalize),
+            run=self._run,
+        )
+        self._keep(data, fit)
+        return self

@@ -1,0 +1,202 @@
+"""`kernel.fit`, `kernel.loess` and `kernel.loo_error`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.indexing import arange
+from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix, check_choice, is_traced
+from jaxreg._numerics.precision import binary_scale, weighted_deviation
+from jaxreg._numerics.status import Status, data_status, first_failure, flag
+from jaxreg.kernel import bandwidths, distances, kernels, polynomial, robustness
+from jaxreg.kernel import table as tables
+from jaxreg.kernel.distances import Metric, Norm
+from jaxreg.kernel.kernels import Kernel
+from jaxreg.kernel.local import Smoother, evaluate
+from jaxreg.kernel.model import KernelFit
+from jaxreg.kernel.neighbours import Window
+from jaxreg.kernel.residuals import Evaluate
+from jaxreg.kernel.robustness import Robustness
+from jaxreg.kernel.table import Table
+
+MOST_TERMS = 256
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    bandwidth: Any = None,
+    n_neighbors: Any = None,
+    kernel: Callable[[Array], Array] = kernels.gaussian,
+    degree: int = 1,
+    metric: Callable[[Array, Array], Array] = distances.euclidean,
+    robust: Literal["bisquare", "trim"] | None = None,
+    robust_iterations: int | None = None,
+    residuals: Literal["loo", "fitted"] = "loo",
+    run: Evaluate = evaluate,
+) -> KernelFit:
+    """At a query q, fit a polynomial in x - q with weights w * kernel(metric(x, q) / h).
+
+    The result is differentiable in the queries, X, y, the weights, the bandwidth, and whatever
+    `kernel` and `metric` close over.
+
+    Args:
+        bandwidth: h, or one per column, by which the columns are divided.
+        n_neighbors: Take for h the distance to this neighbour. With neither setting, bandwidths
+            are chosen by leave-one-out error.
+        robust: Multiply each weight by a function of the row's residual e, and refit.
+            "bisquare" is quartic(e / (6 median e)); "trim" keeps e up to its 95% quantile.
+        robust_iterations: The number of such passes. None means until the weights settle.
+        residuals: "loo" leaves each row out of its own fit; "fitted" does not, as in R.
+        run: What evaluates the smoother. The estimators pass one that uses threads.
+    """
+    if bandwidth is not None and n_neighbors is not None:
+        raise ValueError("Give bandwidth or n_neighbors, not both. With neither, one is chosen.")
+    check_choice("residuals", residuals, ("loo", "fitted"))
+    how = _robustness(robust, robust_iterations, leave_out=residuals == "loo")
+    table, status = _table(X, y, weights, degree)
+    dtype, p = table.y.dtype, table.X.shape[1]
+    kernel, metric = kernels.as_kernel(kernel, dtype), distances.as_metric(metric, p, dtype)
+
+    def with_bandwidth(table: Table, bandwidth: Array) -> Smoother:
+        window = bandwidths.window_for(table, metric, bandwidth)._replace(metric=metric)
+        return Smoother(table, window, kernel, degree)
+
+    is_chosen = bandwidth is None and n_neighbors is None
+    if n_neighbors is not None:
+        window, is_valid = _neighbour_window(table, metric, n_neighbors)
+        smoother = Smoother(table, window._replace(metric=metric), kernel, degree)
+    else:
+        bandwidth = as_float(1.0 if is_chosen else bandwidth, "bandwidth").astype(dtype)
+        if bandwidth.shape not in ((), (p,)):
+            raise ValueError(
+                f"bandwidth has shape {bandwidth.shape}. Give a number, or one for each of {p} "
+                "columns."
+            )
+        smoother, is_valid = with_bandwidth(table, bandwidth), _is_positive(bandwidth)
+    smoother, status = _checked(smoother, status, is_valid)
+    if is_chosen:
+        bandwidth = bandwidths.choose(smoother, run)
+        smoother = with_bandwidth(smoother.table, bandwidth)
+    if is_chosen and how:
+        # The outliers had a say in the first choice, so choose again without them.
+        rough = robustness.reweight(smoother, how._replace(n_passes=2), run)[0]
+        bandwidth = bandwidths.choose(rough, run)
+        smoother = with_bandwidth(smoother.table, bandwidth)
+    return _finished(smoother, bandwidth, how, status, run)
+
+
+def loo_error(X: Any, y: Any, **settings: Any) -> Array:
+    """The weighted mean squared leave-one-out error of `fit(X, y, **settings)`."""
+    return fit(X, y, **settings).loo_error()
+
+
+def loess(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    span: Any = 0.75,
+    degree: int = 2,
+    robust_iterations: int = 0,
+    normalize: bool = True,
+    run: Evaluate = evaluate,
+) -> KernelFit:
+    """R's `loess` with `surface = "direct"`: the tricube over the nearest floor(span * n) rows.
+
+    `normalize` divides each of several columns by its 10% trimmed deviation.
+    """
+    how = _robustness("bisquare", robust_iterations, leave_out=False)
+    table, status = _table(X, y, weights, degree)
+    window, is_valid = _span_window(table, span, bool(normalize) and table.X.shape[1] > 1)
+    smoother, status = _checked(Smoother(table, window, kernels.tricube, degree), status, is_valid)
+    return _finished(smoother, None, how, status, run)
+
+
+def _robustness(rule: Any, n_passes: Any, *, leave_out: bool) -> Robustness | None:
+    if n_passes is not None and not (isinstance(n_passes, Integral) and int(n_passes) >= 0):
+        raise ValueError(f"robust_iterations={n_passes!r} is invalid. Give a count of 0 or more.")
+    if rule is None and n_passes:
+        raise ValueError("robust_iterations needs a rule. Give robust='bisquare' or 'trim' too.")
+    if rule is not None:
+        check_choice("robust", rule, robustness.RULES)
+    return None if rule is None or n_passes == 0 else Robustness(rule, n_passes, leave_out)
+
+
+def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:
+    if not isinstance(degree, Integral) or degree not in (0, 1, 2):
+        raise ValueError(f"degree={degree!r} is invalid. Give 0, 1 or 2.")
+    X = as_training_matrix(X)
+    y, weights = as_target(y, weights, len(X))
+    if (n_terms := polynomial.n_terms(X.shape[1], int(degree))) > MOST_TERMS:
+        raise ValueError(
+            f"A polynomial of degree {degree} in {X.shape[1]} columns has {n_terms:,} terms, and "
+            f"the limit is {MOST_TERMS}. Lower the degree, or use fewer columns."
+        )
+    data = [a.astype(jnp.result_type(X, y)) for a in (X, y, weights)]
+    return tables.build(*data, int(degree)), _data_status(*data)
+
+
+@jax.jit
+def _data_status(X: Array, y: Array, weights: Array) -> Array:
+    has_gaps = jnp.any((weights > 0)[:, None] & ~jnp.isfinite(X))
+    return first_failure(data_status(y, weights), flag(has_gaps, Status.INVALID_X))
+
+
+@jax.jit
+def _is_positive(bandwidth: Array) -> Array:
+    return jnp.all((bandwidth > 0) & jnp.isfinite(bandwidth))
+
+
+def _checked(smoother: Smoother, status: Array, is_valid: Array) -> tuple[Smoother, Array]:
+    level, status = _blanked(smoother.table.level, smoother.kernel, status, is_valid)
+    return replace(smoother, table=replace(smoother.table, level=level)), status
+
+
+@jax.jit
+def _blanked(level: Array, kernel: Kernel, status: Array, is_valid: Array) -> tuple[Array, Array]:
+    is_valid &= kernels.is_valid(kernel, level.dtype)
+    status = first_failure(status, flag(~is_valid, Status.INVALID_SETTING))
+    return jnp.where(status == Status.OK, level, jnp.nan), status
+
+
+def _finished(
+    smoother: Smoother, bandwidth: Any, how: Robustness | None, status: Array, run: Evaluate
+) -> KernelFit:
+    n_iter: Any = 0
+    if how and (is_traced(status) or int(status) == Status.OK):
+        smoother, n_iter, settling = robustness.reweight(smoother, how, run)
+        status = jnp.where(status == Status.OK, settling, status).astype(jnp.int32)
+    return KernelFit(smoother, bandwidth, jnp.asarray(n_iter, jnp.int32), status)
+
+
+@jax.jit
+def _neighbour_window(table: Table, metric: Metric, n_neighbors: Any) -> tuple[Window, Array]:
+    one, k = jnp.ones_like(table.level), jnp.asarray(n_neighbors)
+    unit = binary_scale(table.spread) if isinstance(metric, Norm) else one
+    window = Window(metric, jnp.ones_like(table.spread) / unit, one, k.astype(jnp.int32))
+    return window, (k >= 1) & (k <= table.n_rows) & (k % 1 == 0)
+
+
+@jax.jit(static_argnames="normalize")
+def _span_window(table: Table, span: Any, normalize: bool) -> tuple[Window, Array]:
+    span, n = jnp.asarray(span, table.y.dtype), table.n_rows
+    k = jnp.clip(jnp.floor(lax.stop_gradient(span) * n + 1e-5), jnp.minimum(2, n), n)
+    window, _ = _neighbour_window(table, distances.euclidean, k)
+    if normalize:
+        cut, place = (n + 9) // 10, arange(len(table.y))
+        ordered = jnp.sort(jnp.where((place < n)[:, None], table.rows, jnp.inf), axis=0)
+        kept = ((place >= cut) & (place < n - cut)).astype(span.dtype)
+        varies = ordered[jnp.maximum(n - cut - 1, 0)] > ordered[cut]
+        # R refuses a column whose middle is constant. Here its range stands in.
+        values = jnp.where(varies & (kept[:, None] > 0), ordered, place[:, None])
+        deviation = jax.vmap(weighted_deviation, (1, None))(values, kept)
+        window = window._replace(stretch=1 / jnp.where(varies, deviation, table.spread))
+    return window._replace(radius=jnp.sqrt(jnp.maximum(span, 1))), _is_positive(span)

@@ -1,0 +1,266 @@
+"""The local polynomial at each query.
+
+A block of nearby queries shares one centre, so its moments are a matrix product. Where that leaves
+too few digits, or the window is empty or singular, the query is fitted again alone, around its
+nearest row.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxreg._numerics import tiles as tile_sizes
+from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.indexing import arange, round_up, take
+from jaxreg._numerics.loops import in_any_lane
+from jaxreg._numerics.precision import sum_tolerance
+from jaxreg.kernel import polynomial
+from jaxreg.kernel.distances import Norm
+from jaxreg.kernel.kernels import Kernel
+from jaxreg.kernel.neighbours import Window, squared_radii
+from jaxreg.kernel.sparse_sums import sum_over
+from jaxreg.kernel.table import N_NODES, Table, Tile, can_condense, tile_scale
+
+_KEPT = "local moments"
+
+
+class Smoother(eqx.Module):
+    table: Table
+    window: Window
+    kernel: Kernel
+    degree: int = eqx.field(static=True)
+
+
+class Local(NamedTuple):
+    """One entry per query. The last two are 0 unless the variance was asked for."""
+
+    value: Any
+    slope: Any  # (queries, columns): the gradient of the local polynomial
+    degree: Any  # below the model's where the local fit was singular
+    widened: Any  # whether the window was empty, and the nearest rows stood in
+    variance: Any  # of `value`, over that of a row of the greatest weight
+    leverage: Any  # of a row of that weight at the query
+
+
+class _Block(NamedTuple):
+    points: Array  # (columns, queries)
+    pulled_in: Array  # the points that distances are taken from
+    squared_radius: Array
+    own: Array  # the place of a row to leave out, or -1
+
+
+class _Frame(eqx.Module):
+    """All that a tile's moments depend on. Terms are powers of (x - centre) / unit."""
+
+    block: _Block
+    window: Window
+    kernel: Kernel
+    centre: Array
+    unit: Array
+    nearest: Any  # u^2 of the nearest row, for a query fitted alone
+    degree: int = eqx.field(static=True)
+    with_variance: bool = eqx.field(static=True)
+
+    def offsets(self, points: Array) -> Array:
+        return (points - self.centre[:, None]) * (1 / self.unit[:, None])
+
+    @property
+    def is_empty(self) -> Array:
+        return self.kernel.relative(self.nearest, self.nearest) == 0
+
+    def weigh(self, s: Array) -> Array:
+        if self.nearest is None:
+            return self.kernel.of_square(s)
+        is_nearest = s <= self.nearest * (1 + sum_tolerance(s.dtype))
+        return jnp.where(self.is_empty, is_nearest, self.kernel.relative(s, self.nearest))
+
+
+@partial(jax.jit, static_argnames="with_variance")
+def evaluate(smoother: Smoother, queries: Array, own: Array, with_variance: bool = False) -> Local:
+    """Queries should be in spatial order. Those that are not finite are skipped, and give NaN."""
+    n, (_, p, _) = len(queries), smoother.table.X.shape
+    scale = tile_scale(len(smoother.table.y))
+    size = min(tile_sizes.for_backend().kernel_queries * scale, round_up(n))
+    is_real = jnp.isfinite(queries).all(axis=1)
+    blocks = [
+        jnp.pad(a, [(0, -n % size)] + [(0, 0)] * (a.ndim - 1)).reshape(-1, size, *a.shape[1:])
+        for a in (jnp.where(is_real[:, None], queries, 0), own, is_real)
+    ]
+
+    @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(_KEPT))
+    def of_block(block: list[Array]) -> Array:
+        return lax.cond(
+            in_any_lane(block[2]),
+            lambda: _fit_block(smoother, *block, with_variance),
+            lambda: jnp.zeros((5 + p, size), queries.dtype),
+        )
+
+    found = lax.map(of_block, blocks).transpose(1, 0, 2).reshape(5 + p, -1)[:, :n]
+    value, degree, widened, variance, leverage = found[:5]
+    unknown = jnp.where(is_real, 0 * smoother.table.level, jnp.nan)
+    return Local(
+        value + smoother.table.level + unknown,
+        (found[5:] + unknown).T,
+        jnp.where(is_real, degree.astype(jnp.int32), smoother.degree),
+        is_real & (widened > 0),
+        variance + unknown,
+        leverage + unknown,
+    )
+
+
+def _fit_block(
+    smoother: Smoother, queries: Array, own: Array, is_real: Array, with_variance: bool
+) -> Array:
+    table, window = smoother.table, smoother.window
+    points = jnp.where(is_real[:, None], queries, take(queries, jnp.argmax(is_real))).T
+    pulled_in = _pulled_in(table, window, points)
+    radii = squared_radii(table, window, pulled_in, own >= 0)
+    block = _Block(points, pulled_in, checkpoint_name(radii, _KEPT), own)
+    together, is_sound = _fit_together(smoother, block, with_variance)
+    again = is_real & ~is_sound
+
+    def with_the_rest() -> Array:
+        each = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0)[..., None], block)
+        items = each, jnp.eye(len(own), dtype=points.dtype)
+        alone = sum_over(partial(_fit_alone, with_variance), items, smoother, again)
+        return jnp.where(again, alone, together)
+
+    return lax.cond(in_any_lane(again), with_the_rest, lambda: together)
+
+
+def _pulled_in(table: Table, window: Window, points: Array) -> Array:
+    """From too far away, rounding puts all rows at one distance. Nearer has the same limit."""
+    if not isinstance(window.metric, Norm):
+        return points
+    low, high = (side[:, None] for side in table.box)
+    limit = jnp.finfo(points.dtype).eps ** -0.45 * jnp.max(table.spread * window.stretch, initial=1)
+    inside = jnp.clip(points, low, high)
+    size = jnp.max(jnp.abs(points - inside) * (window.stretch[:, None] / limit), axis=0)
+    return jnp.where(size > 1, inside + (points - inside) / jnp.maximum(size, 1), points)
+
+
+def _frame(
+    smoother: Smoother, block: _Block, centre: Array, nearest: Any, with_variance: bool
+) -> _Frame:
+    table, window = smoother.table, smoother.window
+    unit = table.spread
+    if isinstance(window.metric, Norm) and nearest is None:
+        reach = jnp.sqrt(block.squared_radius.max()) / window.stretch
+        unit = jnp.clip(reach, jnp.finfo(unit.dtype).eps * unit, unit)
+    fixed = lax.stop_gradient((centre, unit, nearest))
+    return _Frame(block, window, smoother.kernel, *fixed, smoother.degree, with_variance)
+
+
+def _fit_together(smoother: Smoother, block: _Block, with_variance: bool) -> tuple[Array, Array]:
+    """The results, and whether each can be trusted."""
+    table, dtype = smoother.table, block.points.dtype
+    points = jnp.clip(block.points.T, *table.box)
+    frame = _frame(smoother, block, points.min(0) / 2 + points.max(0) / 2, None, with_variance)
+    matrix, *rest = _moments(table, frame)
+    allowed = ~table.idle[:, None]
+    degree = jnp.max(polynomial.term_degrees(len(block.points), frame.degree) * ~table.idle)
+    # Until it is known to be sound, a query's terms must not overflow, or gradients would be NaN.
+    least = sum_tolerance(dtype) * table.tiles.weight.sum()
+    has_weight = matrix[0, 0] > least
+    points = jnp.where(has_weight, block.pulled_in, frame.centre[:, None])
+    found, pivots, _ = _results(frame, points, matrix, *rest, allowed & has_weight, degree)
+    is_firm = (pivots > jnp.finfo(dtype).eps ** 0.4) & (pivots * jnp.diagonal(matrix).T > least)
+    is_sound = jnp.all(is_firm | ~allowed, axis=0) & jnp.all(points == block.points, axis=0)
+    return found, is_sound
+
+
+def _fit_alone(with_variance: bool, item: tuple[_Block, Array], smoother: Smoother) -> Array:
+    """Fit every degree, and take the highest whose value at the query the rows determine."""
+    (block, one_hot), table = item, smoother.table
+    rows, window, point = lax.stop_gradient((table.stacked, smoother.window, block.pulled_in))
+    squares = jax.vmap(lambda X: window.squares(X, point)[:, 0])(rows.X)
+    squares = jnp.where((rows.weight > 0) & (rows.place != block.own), squares, jnp.inf)
+    tile = jnp.argmin(squares.min(axis=1))
+    row = jnp.argmin(squares[tile])
+    nearest = jnp.nan_to_num(squares[tile, row], posinf=0) * (1 / block.squared_radius)
+    frame = _frame(smoother, block, rows.X[tile, :, row], nearest, with_variance)
+
+    degrees = arange(frame.degree + 1)
+    term_degrees = polynomial.term_degrees(len(point), frame.degree)[:, None]
+    allowed = (term_degrees <= degrees * ~frame.is_empty) & ~table.idle[:, None]
+    *sums, points = (
+        None if a is None else jnp.repeat(a, len(degrees), axis=-1)
+        for a in (*_moments(table, frame), block.points)
+    )
+    limit = jnp.finfo(point.dtype).max ** 0.2 * frame.unit[:, None]
+    points = jnp.clip(points, frame.centre[:, None] - limit, frame.centre[:, None] + limit)
+    found, pivots, is_determined = _results(frame, points, *sums, allowed, degrees)
+    has_top_term = jnp.any((pivots > 0) & (term_degrees == degrees), axis=0)
+    best = jnp.max(degrees * (has_top_term & jnp.all(is_determined | ~allowed, axis=0)))
+    return found[:, best].at[2].set(frame.is_empty[0].astype(point.dtype))[:, None] * one_hot
+
+
+def _moments(table: Table, frame: _Frame) -> tuple[Array, Array, Array | None]:
+    """Weighted sums of the products of terms, of the terms times y, and those for the variance."""
+    block, dtype = frame.block, frame.unit.dtype
+    near, far = frame.window.bounds(table, block.pulled_in)
+    needed = near <= jnp.max(frame.kernel.reach(dtype, frame.nearest) * block.squared_radius)
+    has_unused_rows = table.counts < table.X.shape[2]
+    total: Any = 0
+    is_plain = frame.nearest is None and not frame.with_variance
+    if table.condensed is not None and is_plain and isinstance(frame.window.metric, Norm):
+        low, high, least = table.low[:, 0], table.high[:, 0], block.squared_radius.min()
+        width = ((high - low) * frame.window.stretch) ** 2
+        is_smooth = frame.kernel.is_polynomial(far / least, width / least) & can_condense(low, high)
+        is_smooth &= needed & (near > 0) & ~has_unused_rows
+        needed &= ~is_smooth
+        n_groups, size = table.condensed.weight.shape
+        chosen = jnp.pad(is_smooth, (0, -len(low) % (size // N_NODES))).reshape(n_groups, -1)
+        total = sum_over(_of_nodes, (table.condensed, chosen), frame, chosen.any(axis=1))
+    total += sum_over(_of_tile, table.stacked, frame, needed, has_unused_rows)
+    total = checkpoint_name(total, _KEPT)
+    size = polynomial.n_terms(len(frame.centre), frame.degree)
+    n_pairs = size * (size + 1) // 2
+    squared = polynomial.as_symmetric(total[-n_pairs:], size) if frame.with_variance else None
+    return polynomial.as_symmetric(total[:n_pairs], size), total[n_pairs : n_pairs + size], squared
+
+
+def _of_tile(tile: Tile, frame: _Frame) -> Array:
+    block = frame.block
+    s = frame.window.squares(tile.X, block.pulled_in) * (1 / block.squared_radius)
+    weights = frame.weigh(s)
+    if tile.place is not None:
+        weights = jnp.where(tile.place[:, None] == block.own, 0, weights)
+    terms = polynomial.terms(frame.offsets(tile.X), frame.degree)
+    pairs = polynomial.products(terms)
+    sums = dot(jnp.vstack([pairs * tile.weight, terms * tile.weighted_y]), weights)
+    if frame.with_variance:
+        return jnp.vstack([sums, dot(pairs * tile.variance, weights**2)])
+    return sums
+
+
+def _of_nodes(item: tuple[Tile, Array], frame: _Frame) -> Array:
+    tile, chosen = item[0], jnp.repeat(item[1], N_NODES)
+    X = jnp.where(chosen, tile.X, frame.centre[:, None])
+    return _of_tile(Tile(X, tile.weight * chosen, tile.weighted_y * chosen, None, None), frame)
+
+
+def _results(
+    frame: _Frame, points: Any, matrix: Any, side: Any, squared: Any, allowed: Array, degree: Array
+) -> tuple[Array, Array, Array]:
+    """The rows of `Local`, the pivots, and whether each term's equation for the value holds."""
+    offsets = frame.offsets(points)
+    terms = polynomial.terms(offsets, frame.degree)
+    unknowns, pivots = polynomial.solve(matrix, jnp.stack([side, terms], axis=1), allowed)
+    coef, influence = unknowns[:, 0], unknowns[:, 1]
+    value = jnp.sum(coef * terms, axis=0)
+    variance = leverage = zero = jnp.zeros_like(value)
+    if frame.with_variance:
+        variance = jnp.maximum(jnp.sum(influence[:, None] * squared * influence, axis=(0, 1)), 0)
+        leverage = jnp.sum(influence * terms, axis=0) * frame.weigh(zero)
+    slope = polynomial.slopes(coef, offsets, frame.degree) / frame.unit[:, None]
+    parts = matrix * influence
+    sizes = jnp.abs(terms) + jnp.abs(parts).sum(axis=1)
+    holds = jnp.abs(parts.sum(axis=1) - terms) <= jnp.finfo(value.dtype).eps ** 0.3 * sizes
+    found = jnp.vstack([value, degree + zero, zero, variance, leverage, slope])
+    return found, pivots, holds | (pivots > 0)

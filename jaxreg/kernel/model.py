@@ -1,0 +1,89 @@
+"""A fitted kernel regression, and what follows from it."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.indexing import arange
+from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
+from jaxreg._numerics.precision import root_mean_square
+from jaxreg.kernel.local import Local, Smoother, evaluate
+from jaxreg.kernel.residuals import Evaluate, at_rows, in_data_order, residuals
+from jaxreg.kernel.table import Table, spatial_order
+
+
+class Noise(eqx.Module):
+    """With L the matrix that maps y to the fitted values, and weights taken as precisions."""
+
+    sigma: Any  # of a row of weight 1
+    df: Any  # the effective degrees of freedom: the trace of L
+    df_resid: Any  # the expected weighted sum of squared residuals, over sigma^2
+
+
+class KernelFit(eqx.Module):
+    smoother: Smoother
+    bandwidth: Any  # None with `n_neighbors`
+    n_iter: Any  # robustness passes
+    status: Any
+
+    def predict(self, X: Any) -> Array:
+        return self.local(X).value
+
+    def local(self, X: Any, *, with_variance: bool = False) -> Local:
+        """Each query's value and slope, and whether its fit had to fall back."""
+        X, rows = as_matrix(X), self.smoother.table.X
+        if X.shape[1] != rows.shape[1]:
+            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {rows.shape[1]}.")
+        return _in_any_order(self.smoother, X.astype(rows.dtype), with_variance)
+
+    @property
+    def robust_weights(self) -> Array:
+        """The factor on each row's weight: 1 for a row that fits, down to 0 for an outlier."""
+        return in_data_order(self.smoother.table, self.smoother.table.trust)
+
+    def loo_predictions(self, run: Evaluate = evaluate) -> Array:
+        """Each row's value with that row left out; NaN for a row of weight 0."""
+        return in_data_order(self.smoother.table, at_rows(self.smoother, run, True).value)
+
+    def loo_error(self, run: Evaluate = evaluate) -> Array:
+        """The weighted mean squared leave-one-out error."""
+        return _mean_square(self.smoother.table, at_rows(self.smoother, run, True).value)
+
+    def noise(self, run: Evaluate = evaluate) -> Noise:
+        """After robustness passes, sigma comes from the median residual. It has no gradient."""
+        fixed = lax.stop_gradient(self.smoother)
+        return _noise(fixed.table, at_rows(fixed, run, False, with_variance=True), self.n_iter > 0)
+
+    def standard_error(self, found: Local, noise: Noise) -> Any:
+        """Of the values in `local(X, with_variance=True)`."""
+        return noise.sigma * (found.variance / self.smoother.table.top_weight) ** 0.5
+
+
+@eqx.filter_jit
+def _in_any_order(smoother: Smoother, X: Array, with_variance: bool) -> Local:
+    order = spatial_order(lax.stop_gradient(X), jnp.isfinite(X).all(axis=1))
+    found = evaluate(smoother, X[order], 0 * arange(len(X)) - 1, with_variance)
+    return jax.tree.map(lambda a: jnp.zeros_like(a).at[order].set(a, unique_indices=True), found)
+
+
+@jax.jit
+def _mean_square(table: Table, fitted: Array) -> Array:
+    return jnp.average(residuals(table, fitted) ** 2, weights=table.weights) + 0 * table.level
+
+
+@jax.jit
+def _noise(table: Table, found: Local, is_robust: Any) -> Noise:
+    used = table.weights > 0
+    counts, scaled = used.astype(table.y.dtype), residuals(table, found.value) * table.weights**0.5
+    leverage = jnp.where(used & (table.trust > 0), found.leverage * table.weights * table.trust, 0)
+    df_resid = jnp.sum(jnp.where(used, 1 - 2 * leverage + table.weights * found.variance, 0))
+    size = jnp.where(
+        is_robust, median_magnitude(scaled, counts) / NORMAL_MAD, root_mean_square(scaled, counts)
+    )
+    has_freedom = df_resid > jnp.finfo(size.dtype).eps ** 0.5 * counts.sum()
+    sigma = size * jnp.sqrt(table.top_weight * counts.sum() / df_resid)
+    return Noise(jnp.where(has_freedom, sigma, jnp.nan), leverage.sum(), df_resid)

@@ -1,0 +1,145 @@
+"""How far each query's window reaches."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.indexing import take
+from jaxreg._numerics.medians import lowest_reaching
+from jaxreg._numerics.precision import sum_tolerance
+from jaxreg.kernel.distances import Metric, Norm
+from jaxreg.kernel.sparse_sums import fold_over, sum_over
+from jaxreg.kernel.table import Table, Tile
+
+_MOST_PASSES = 200
+
+
+class Window(NamedTuple):
+    """Distances are between stretched rows. u is a distance over `radius`, which with
+    `n_neighbors` is a multiple of the distance to that neighbour."""
+
+    metric: Metric
+    stretch: Array
+    radius: Array
+    n_neighbors: Any
+
+    def squares(self, rows: Array, queries: Array) -> Array:
+        return self.metric.squares(rows, queries, self.stretch)
+
+    def bounds(self, table: Table, queries: Array) -> tuple[Array, Array]:
+        """Per tile, limits of the squared distances from a block of queries."""
+        if isinstance(self.metric, Norm):
+            near, far = (self.metric.of_sides(side * self.stretch) for side in table.gaps(queries))
+        else:
+            near = jnp.zeros(len(table.X), queries.dtype)
+            far = near + jnp.finfo(queries.dtype).max
+        margin = 4 * sum_tolerance(near.dtype)
+        near = jnp.where(table.counts > 0, near * (1 - margin), jnp.nan)
+        return lax.stop_gradient((near, jnp.minimum(far * (1 + margin), jnp.finfo(far.dtype).max)))
+
+
+def squared_radii(table: Table, window: Window, queries: Array, skips_own: Array) -> Array:
+    """For a (columns, queries) block. A query that skips its own row looks one row further."""
+    if window.n_neighbors is None:
+        return jnp.broadcast_to(window.radius**2, skips_own.shape)
+    k = jnp.clip(window.n_neighbors + skips_own, 1, jnp.maximum(table.n_rows, 1))
+    is_sorted = len(queries) == 1 and isinstance(window.metric, Norm)
+    squares = (_along_a_line if is_sorted else _by_counting)(table, window, queries, k)
+    # With k rows at the query itself, the window is those rows.
+    return jnp.maximum(squares * window.radius**2, jnp.finfo(squares.dtype).tiny ** 0.25)
+
+
+def _along_a_line(table: Table, window: Window, queries: Array, k: Array) -> Array:
+    """The k nearest rows are consecutive, so bisect for the first of them."""
+    x, query = table.X.ravel(), queries[0]
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low + high) >> 1
+        beyond = take(x, jnp.minimum(middle + k, len(x) - 1))
+        is_later = (low < high) & (query - take(x, middle) > beyond - query)
+        return jnp.where(is_later, middle + 1, low), jnp.where(is_later, high, middle)
+
+    last = jnp.maximum(table.n_rows - k, 0)
+    first = lax.fori_loop(0, len(x).bit_length(), halve, (0 * last, last))[0]
+    reach = jnp.maximum(query - take(x, first), take(x, first + k - 1) - query)
+    return (reach * window.stretch[0]) ** 2
+
+
+class _Bracket(NamedTuple):
+    """The answer lies in [low, high]. So many rows lie below `low`, and up to `high`."""
+
+    low: Array
+    high: Array
+    n_below: Array
+    n_within: Array
+    n_passes: Array
+
+
+def _by_counting(table: Table, window: Window, queries: Array, k: Array) -> Array:
+    near, far = window.bounds(table, queries)
+    found = _search(*lax.stop_gradient((table, window, queries)), k, near, far)
+    shared = window, queries, found, table.n_rows
+    total, count = sum_over(_at_the_edge, table.stacked, shared, near <= found.max())
+    edge = total / jnp.maximum(count, 1)
+    return found + (edge - lax.stop_gradient(edge))
+
+
+def _at_the_edge(tile: Tile, shared: tuple[Any, ...]) -> Array:
+    """The k-th neighbour's distance again, now with its gradient."""
+    window, queries, found, n_rows = shared
+    squares, counted = window.squares(tile.X, queries), (tile.place < n_rows).astype(found.dtype)
+    is_edge = jnp.abs(squares - found) <= 16 * jnp.finfo(found.dtype).eps * found
+    return jnp.stack(
+        [dot(counted, jnp.where(is_edge, a, 0)) for a in (squares, jnp.ones_like(squares))]
+    )
+
+
+def _search(
+    table: Table, window: Window, queries: Array, k: Array, near: Array, far: Array
+) -> Array:
+    """Interpolate on counts, since XLA sorts slowly. Ends move onto rows, which settles ties."""
+    dtype, power = queries.dtype, min(len(queries), 4) / 2
+
+    def unsettled(bracket: _Bracket) -> Array:
+        return (bracket.n_passes == 0) | ((bracket.low < bracket.high) & (bracket.n_within > k))
+
+    def narrow(bracket: _Bracket) -> _Bracket:
+        low, high, n_below, n_within, n_passes = bracket
+        share = jnp.clip((k + 0.5 - n_below) / (n_within - n_below), 0, 1)
+        share = jnp.where((n_passes > 6) & (n_passes % 2 == 0), 0.5, share)
+        volume = jnp.where(high > 0, low / high, 0) ** power
+        guess = high * (volume + share * (1 - volume)) ** (1 / power)
+        guess = jnp.where(n_passes == 0, high, jnp.where(guess < high, jnp.fmax(guess, low), low))
+
+        def count(state: tuple[Array, ...], tile: Tile) -> tuple[Array, ...]:
+            counted = tile.place < table.n_rows
+            squares = jnp.where(counted[:, None], window.squares(tile.X, queries), jnp.inf)
+            inside = squares <= guess
+            return (
+                state[0] + dot(counted.astype(dtype), inside.astype(dtype)),
+                jnp.maximum(state[1], jnp.where(inside, squares, 0).max(axis=0)),
+                jnp.minimum(state[2], jnp.where(inside, jnp.inf, squares).min(axis=0)),
+            )
+
+        is_open = unsettled(bracket)
+        needed = near <= jnp.max(jnp.where(is_open, high, 0))
+        n_inside, last, next_ = fold_over(table.stacked, needed, count, (0 * low, 0 * low, high))
+        enough, too_few = is_open & (n_inside >= k), is_open & (n_inside < k)
+        return _Bracket(
+            jnp.where(too_few, next_, low),
+            jnp.where(enough, last, high),
+            jnp.where(too_few, n_inside, n_below),
+            jnp.where(enough, n_inside, n_within),
+            n_passes + 1,
+        )
+
+    zero, counts = jnp.zeros(k.shape, dtype), table.counts.astype(dtype)
+    high = lowest_reaching(jnp.where(counts > 0, far, 0), counts, k.max().astype(dtype))
+    return lax.while_loop(
+        lambda bracket: unsettled(bracket).any() & (bracket.n_passes < _MOST_PASSES),
+        narrow,
+        _Bracket(zero, zero + high, zero, zero, jnp.int32(0)),
+    ).high

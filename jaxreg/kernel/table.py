@@ -1,0 +1,188 @@
+"""Training rows in tiles of near neighbours, so that a query can skip most of them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._numerics import tiles as tile_sizes
+from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.indexing import arange, round_up, take
+from jaxreg._numerics.medians import median_magnitude
+from jaxreg.kernel import polynomial
+
+N_NODES = 16
+_FEWEST_TILES_TO_CONDENSE = 16
+_KEY_BITS = 30
+
+
+class Tile(NamedTuple):
+    """Stacked along a first axis. `place` is a row's position in the table."""
+
+    X: Array  # (columns, rows)
+    weight: Array  # times the robustness weight
+    weighted_y: Array
+    variance: Any  # of `weighted_y`, over sigma^2
+    place: Any
+
+
+class Table(eqx.Module):
+    """Row arrays are in tile order, with the rows of weight 0 last."""
+
+    X: Array  # (tiles, columns, rows)
+    y: Array  # less `level`
+    weights: Array  # over `top_weight`
+    level: Array
+    top_weight: Array
+    order: Array  # each row's position in the data
+    n_rows: Array  # of positive weight
+    low: Array  # (tiles, columns): the box around each tile's rows of positive weight
+    high: Array
+    idle: Array  # polynomial terms that earlier ones explain on every row
+    trust: Any  # robustness weights
+    tiles: Any  # without X
+    condensed: Any  # for one column: few nodes per tile, with the same polynomial moments
+
+    @property
+    def stacked(self) -> Tile:
+        return self.tiles._replace(X=self.X)
+
+    @property
+    def rows(self) -> Array:
+        return self.X.transpose(0, 2, 1).reshape(-1, self.X.shape[1])
+
+    @property
+    def counts(self) -> Array:
+        size = self.X.shape[2]
+        return jnp.clip(self.n_rows - size * arange(len(self.X)), 0, size)
+
+    @property
+    def box(self) -> tuple[Array, Array]:
+        return self.low.min(axis=0), self.high.max(axis=0)
+
+    @property
+    def spread(self) -> Array:
+        low, high = self.box
+        return jnp.where(high > low, high - low, 1)
+
+    def gaps(self, queries: Array) -> tuple[Array, Array]:
+        """Per tile and column, the least and the greatest difference from a block of queries."""
+        low, high = queries.min(axis=1), queries.max(axis=1)
+        least = jnp.maximum(jnp.maximum(self.low - high, low - self.high), 0)
+        return least, jnp.maximum(self.high - low, high - self.low)
+
+
+def spatial_order(X: Any, used: Any) -> Any:
+    """Sort one column, and put several on a Z-curve. NumPy arrays stay in NumPy."""
+    xp: Any = np if isinstance(X, np.ndarray) else jnp
+    if X.shape[1] == 1:
+        return xp.argsort(xp.where(used, X[:, 0], xp.inf))
+    X = X[:, :_KEY_BITS]
+    p, bits = X.shape[1], min(_KEY_BITS // X.shape[1], 10)
+    low = xp.min(xp.where(used[:, None], X, xp.inf), axis=0)
+    offsets = xp.where(used[:, None], X / 2 - low / 2, 0)
+    cells = (offsets / xp.maximum(offsets.max(axis=0), 1e-30) * (2**bits - 1)).astype(xp.int32)
+    spaced = sum((np.arange(2**bits) >> bit & 1) << (bit * p) for bit in range(bits))
+    keys = xp.sum(xp.asarray(spaced, xp.int32)[cells] << xp.arange(p, dtype=xp.int32), axis=1)
+    return xp.argsort(xp.where(used, keys, 1 << _KEY_BITS))
+
+
+def tile_scale(n_rows: int) -> int:
+    """Long tables take larger tiles and blocks, or listing the tiles would outweigh them."""
+    return 1 if n_rows <= 1 << 15 else 2 if n_rows <= 1 << 19 else 4
+
+
+@partial(jax.jit, static_argnames="degree")
+def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
+    n, used = len(y), weights > 0
+    size = min(tile_sizes.for_backend().kernel_rows * tile_scale(n), round_up(n))
+    order = spatial_order(lax.stop_gradient(X), used).astype(jnp.int32)
+    is_finite = jnp.isfinite(X).all(axis=1) & jnp.isfinite(y)
+    X = jnp.where(is_finite[:, None], X, lax.stop_gradient(take(X, order[0])))
+    level = _typical(lax.stop_gradient(y), used & is_finite)
+    top_weight = lax.stop_gradient(weights.max())
+
+    index, is_real = jnp.pad(order, (0, -n % size)), arange(n + -n % size) < n
+    X = take(X, index).reshape(-1, size, X.shape[1]).transpose(0, 2, 1)
+    y = take(jnp.where(is_finite, y - level, 0), index)
+    weights = take(jnp.where(is_finite, weights / top_weight, 0), index) * is_real
+    n_rows = used.sum(dtype=jnp.int32)
+    fixed, counted = lax.stop_gradient(X), (arange(len(y)) < n_rows).reshape(-1, 1, size)
+    low, high = (
+        jnp.where(counted, fixed, jnp.inf).min(2),
+        jnp.where(counted, fixed, -jnp.inf).max(2),
+    )
+    idle = _idle_terms(fixed, counted, high.max(axis=0) - low.min(axis=0), degree)
+    table = Table(X, y, weights, level, top_weight, order, n_rows, low, high, idle, *[None] * 3)
+    return trusting(table, jnp.ones_like(y))
+
+
+def _typical(y: Array, used: Array) -> Array:
+    """A value that takes out any offset, whatever the outliers."""
+    y = jnp.where(used, y, 0)
+    return jnp.sign(jnp.sign(y).sum()) * median_magnitude(y, used.astype(y.dtype))
+
+
+@jax.jit
+def trusting(table: Table, trust: Array) -> Table:
+    """The table with other robustness weights."""
+    n_tiles, n_columns, size = table.X.shape
+    weight = table.weights * trust
+    values = weight, weight * table.y, weight * trust, arange(len(weight))
+    tiles = Tile(None, *(a.reshape(n_tiles, size) for a in values))  # type: ignore[arg-type]
+    table = replace(table, trust=trust, tiles=tiles)
+    if n_columns > 1 or n_tiles < _FEWEST_TILES_TO_CONDENSE:
+        return table
+    each = lax.map(_condensed, (table.stacked, table.low[:, 0], table.high[:, 0]))
+    nodes, weight, weighted_y = (
+        jnp.pad(a, ((0, -n_tiles % (size // N_NODES)), (0, 0))).reshape(-1, size) for a in each
+    )
+    return replace(table, condensed=Tile(nodes[:, None], weight, weighted_y, None, None))
+
+
+def can_condense(low: Array, high: Array) -> Array:
+    """Nodes must be distinct floats."""
+    return high - low > 1e4 * jnp.finfo(low.dtype).eps * jnp.abs(low)
+
+
+def _condensed(item: tuple[Tile, Array, Array]) -> tuple[Array, Array, Array]:
+    """Share each row's weight among Chebyshev nodes by Lagrange's formula."""
+    tile, low, high = item
+    ideal = np.cos(np.pi * (np.arange(N_NODES) + 0.5) / N_NODES).astype(low.dtype)
+    has_width = can_condense(low, high)
+    middle = jnp.where(high >= low, low / 2 + high / 2, lax.stop_gradient(tile.X[0, 0]))
+    half = jnp.where(has_width, high / 2 - low / 2, 1)
+    nodes = middle + has_width * half * ideal
+    at = jnp.where(has_width, (nodes - middle) / half, ideal)
+    rows = (tile.X[0] - middle) / half
+    rows = jnp.where(has_width & (jnp.abs(rows) < 2), rows, 0)
+    is_own = np.eye(N_NODES, dtype=bool)
+    shares = 1 / jnp.where(is_own, 1, at[:, None] - at).prod(axis=1, keepdims=True)
+    for other in range(N_NODES):
+        shares *= jnp.where(is_own[:, other, None], 1, rows - at[other])
+    weight, weighted_y = dot(shares, jnp.stack([tile.weight, tile.weighted_y], axis=1)).T
+    return nodes, weight, weighted_y
+
+
+def _idle_terms(X: Array, counted: Array, spread: Array, degree: int) -> Array:
+    """Such as the last column of a one-hot block. Outliers and clusters would feign the same, so
+    a term must also be idle when seen from close up, with every row at unit length."""
+    n_terms = polynomial.n_terms(X.shape[1], degree)
+    if degree == 0:
+        return jnp.zeros(1, bool)
+    offsets = (X - X[0, :, :1]) / jnp.where(spread > 0, spread, 1)[:, None] * counted
+    closest = jnp.where(offsets != 0, jnp.abs(offsets), 1).min(axis=(0, 2))
+    closest = jnp.maximum(closest, jnp.finfo(X.dtype).eps)[:, None]
+
+    def add(total: Array, tile: tuple[Array, Array]) -> tuple[Array, None]:
+        plain, close = (polynomial.terms(tile[0] / unit, degree) for unit in (1, closest))
+        views = plain * tile[1], close / jnp.abs(close).max(axis=0) * tile[1]
+        return total + jnp.stack([dot(view, view.T) for view in views], axis=-1), None
+
+    sums = lax.scan(add, jnp.zeros((n_terms, n_terms, 2), X.dtype), (offsets, counted))[0]
+    return ~polynomial.solve(sums, sums[:, :0], jnp.bool(True)).pivots.any(axis=1)
