@@ -41,7 +41,7 @@ class Job:
     ours: Contender
     peers: dict[str, Contender] = field(default_factory=dict)
     target: float | dict[str, float] | None = None  # time over ours: the fastest peer's, or by peer
-    memory_target: tuple[str, float] | None = None  # a peer or "X", and the share of it allowed
+    memory_target: tuple[str, float] | None = None  # a share of a peer's, of "X" or of "1 GiB"
 
 
 def model(path: str, **settings: Any) -> Callable[[], Any]:

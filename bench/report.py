@@ -21,6 +21,11 @@ _PACKAGES = (
     "xgboost-cpu",
     "lightgbm",
     "statsmodels",
+    "pykeops",
+    "fastlowess",
+    "scikit-misc",
+    "scipy",
+    "optimistix",
 )
 _HEADER = (
     "Job",
@@ -71,7 +76,8 @@ def summarise(
         for peer, target in targets.items()
         if peer in ratios
     ]
-    sizes = {peer["contender"]: peer.get("added_mib") for peer in peers} | {"X": ours.get("x_mib")}
+    sizes = {peer["contender"]: peer.get("added_mib") for peer in peers}
+    sizes |= {"X": ours.get("x_mib"), "1 GiB": 1024}
     if job.memory_target and sizes.get(job.memory_target[0]):
         base, limit = job.memory_target
         share = ours["added_mib"] / sizes[base]

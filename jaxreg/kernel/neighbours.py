@@ -13,7 +13,7 @@ from jaxreg.kernel.distances import Metric, Norm
 from jaxreg.kernel.sparse_sums import fold_over, sum_over
 from jaxreg.kernel.table import Table, Tile
 
-_MOST_PASSES = 200
+_PLAIN_PASSES, _MOST_PASSES = 24, 200
 
 
 class Window(NamedTuple):
@@ -76,6 +76,7 @@ class _Bracket(NamedTuple):
     n_below: Array
     n_within: Array
     n_passes: Array
+    is_final: Array
 
 
 def _by_counting(table: Table, window: Window, queries: Array, k: Array) -> Array:
@@ -100,46 +101,56 @@ def _at_the_edge(tile: Tile, shared: tuple[Any, ...]) -> Array:
 def _search(
     table: Table, window: Window, queries: Array, k: Array, near: Array, far: Array
 ) -> Array:
-    """Interpolate on counts, since XLA sorts slowly. Ends move onto rows, which settles ties."""
+    """Interpolate on counts, since XLA sorts slowly.
+
+    Moving the ends onto rows settles ties, but costs several counts, so it is done last.
+    """
     dtype, power = queries.dtype, min(len(queries), 4) / 2
 
     def unsettled(bracket: _Bracket) -> Array:
-        return (bracket.n_passes == 0) | ((bracket.low < bracket.high) & (bracket.n_within > k))
+        return (bracket.low < bracket.high) & (bracket.n_within != k)
 
     def narrow(bracket: _Bracket) -> _Bracket:
-        low, high, n_below, n_within, n_passes = bracket
+        low, high, n_below, n_within, n_passes, _ = bracket
+        is_open = unsettled(bracket)
         share = jnp.clip((k + 0.5 - n_below) / (n_within - n_below), 0, 1)
-        share = jnp.where((n_passes > 6) & (n_passes % 2 == 0), 0.5, share)
+        share = jnp.where((n_passes > 4) & (n_passes % 2 == 0), 0.5, share)
         volume = jnp.where(high > 0, low / high, 0) ** power
         guess = high * (volume + share * (1 - volume)) ** (1 / power)
-        guess = jnp.where(n_passes == 0, high, jnp.where(guess < high, jnp.fmax(guess, low), low))
+        guess = jnp.where(guess < high, jnp.fmax(guess, low), low)
+        guess = jnp.where((n_passes == 0) | ~is_open, high, guess)
 
-        def count(state: tuple[Array, ...], tile: Tile) -> tuple[Array, ...]:
-            counted = tile.place < table.n_rows
-            squares = jnp.where(counted[:, None], window.squares(tile.X, queries), jnp.inf)
-            inside = squares <= guess
+        def count(total: Array, tile: Tile) -> Array:
+            inside = window.squares(tile.X, queries) <= guess
+            return total + dot((tile.place < table.n_rows).astype(dtype), inside.astype(dtype))
+
+        def bound(ends: tuple[Array, Array], tile: Tile) -> tuple[Array, Array]:
+            unused = jnp.where(tile.place < table.n_rows, 0, jnp.inf)[:, None]
+            squares = window.squares(tile.X, queries) + unused
             return (
-                state[0] + dot(counted.astype(dtype), inside.astype(dtype)),
-                jnp.maximum(state[1], jnp.where(inside, squares, 0).max(axis=0)),
-                jnp.minimum(state[2], jnp.where(inside, jnp.inf, squares).min(axis=0)),
+                jnp.maximum(ends[0], jnp.where(squares <= guess, squares, 0).max(axis=0)),
+                jnp.minimum(ends[1], jnp.where(squares <= guess, jnp.inf, squares).min(axis=0)),
             )
 
-        is_open = unsettled(bracket)
-        needed = near <= jnp.max(jnp.where(is_open, high, 0))
-        n_inside, last, next_ = fold_over(table.stacked, needed, count, (0 * low, 0 * low, high))
-        enough, too_few = is_open & (n_inside >= k), is_open & (n_inside < k)
+        n_inside = fold_over(table.stacked, near <= jnp.max(guess * is_open), count, 0 * low)
+        snaps = ~is_open.any() | (n_passes >= _PLAIN_PASSES) | (high.max() == jnp.finfo(dtype).max)
+        needed = snaps & (near <= high.max())
+        ends = fold_over(table.stacked, needed, bound, (0 * low, high))
+        last, next_ = (jnp.where(snaps, end, guess) for end in ends)
+        enough, too_few = ~is_open | (n_inside >= k), is_open & (n_inside < k)
         return _Bracket(
             jnp.where(too_few, next_, low),
             jnp.where(enough, last, high),
             jnp.where(too_few, n_inside, n_below),
-            jnp.where(enough, n_inside, n_within),
+            jnp.where(enough & is_open, n_inside, n_within),
             n_passes + 1,
+            ~is_open.any(),
         )
 
     zero, counts = jnp.zeros(k.shape, dtype), table.counts.astype(dtype)
     high = lowest_reaching(jnp.where(counts > 0, far, 0), counts, k.max().astype(dtype))
     return lax.while_loop(
-        lambda bracket: unsettled(bracket).any() & (bracket.n_passes < _MOST_PASSES),
+        lambda bracket: ~bracket.is_final & (bracket.n_passes < _MOST_PASSES),
         narrow,
-        _Bracket(zero, zero + high, zero, zero, jnp.int32(0)),
+        _Bracket(zero, zero + high, zero, zero, jnp.int32(0), jnp.bool(False)),
     ).high

@@ -1,5 +1,6 @@
 """Training rows in tiles of near neighbours, so that a query can skip most of them."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,13 +13,13 @@ from jax import Array, lax
 
 from jaxreg._numerics import tiles as tile_sizes
 from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.indexing import arange, round_up, take
+from jaxreg._numerics.indexing import arange, ceil_divide, round_up, take
 from jaxreg._numerics.medians import median_magnitude
 from jaxreg.kernel import polynomial
 
 N_NODES = 16
 _FEWEST_TILES_TO_CONDENSE = 16
-_KEY_BITS = 30
+_FEWEST_SLABS = 3
 
 
 class Tile(NamedTuple):
@@ -78,18 +79,20 @@ class Table(eqx.Module):
 
 
 def spatial_order(X: Any, used: Any) -> Any:
-    """Sort one column, and put several on a Z-curve. NumPy arrays stay in NumPy."""
+    """Sort by one column, then within slabs by the next, so that each run of rows fills a small
+    box. Unused rows come last. NumPy arrays stay in NumPy."""
     xp: Any = np if isinstance(X, np.ndarray) else jnp
-    if X.shape[1] == 1:
-        return xp.argsort(xp.where(used, X[:, 0], xp.inf))
-    X = X[:, :_KEY_BITS]
-    p, bits = X.shape[1], min(_KEY_BITS // X.shape[1], 10)
-    low = xp.min(xp.where(used[:, None], X, xp.inf), axis=0)
-    offsets = xp.where(used[:, None], X / 2 - low / 2, 0)
-    cells = (offsets / xp.maximum(offsets.max(axis=0), 1e-30) * (2**bits - 1)).astype(xp.int32)
-    spaced = sum((np.arange(2**bits) >> bit & 1) << (bit * p) for bit in range(bits))
-    keys = xp.sum(xp.asarray(spaced, xp.int32)[cells] << xp.arange(p, dtype=xp.int32), axis=1)
-    return xp.argsort(xp.where(used, keys, 1 << _KEY_BITS))
+    run = tile_sizes.for_backend().kernel_rows * tile_scale(len(X))
+    n_runs = ceil_divide(len(X), run)
+    n_sorted = max(min(X.shape[1], int(math.log(n_runs, _FEWEST_SLABS))), 1)
+    keys = xp.where(used[:, None], X[:, :n_sorted], xp.inf)
+    order, slab, within = xp.argsort(keys[:, 0]), 0, xp.arange(len(X), dtype=xp.int32)
+    for column in range(1, n_sorted):
+        n_slabs = round(n_runs ** (1 / (n_sorted - column + 1)))
+        n_runs = ceil_divide(n_runs, n_slabs)
+        slab, within = slab * n_slabs + within // (n_runs * run), within % (n_runs * run)
+        order = order[xp.lexsort((keys[order, column], slab))]
+    return order
 
 
 def tile_scale(n_rows: int) -> int:

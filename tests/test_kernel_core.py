@@ -1,0 +1,75 @@
+"""The kernel core under JAX's transformations."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxreg import Status, kernel
+from tests.differences import assert_gradient_matches
+from tests.plain_smoother import smoother_matrix
+
+pytestmark = pytest.mark.usefixtures("x64")
+rng = np.random.default_rng(0)
+X = rng.uniform(0, 3, size=(40, 2))
+Y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=40)
+W = rng.uniform(0.5, 2, size=40)
+
+
+def test_gradients_near_and_far_and_at_weight_zero():
+    def predicted(X, y, weights, bandwidth, queries):
+        return kernel.fit(X, y, weights=weights, bandwidth=bandwidth).predict(queries)
+
+    queries = np.vstack([X[:3], [[1.5, 1.5], [6.5, 1.0]]])
+    weights = W * (np.arange(40) != 1)
+    assert_gradient_matches(predicted, X, Y, weights, np.array([0.4, 0.7]), queries, one_sided=2)
+
+
+def test_gradients_of_a_learned_metric_through_neighbours_and_the_loo_error():
+    def error(X, matrix):
+        def metric(a, b):
+            return jnp.linalg.norm(matrix @ (a - b))
+
+        return kernel.loo_error(
+            X, Y, n_neighbors=12, kernel=kernel.tricube, metric=metric, degree=0
+        )
+
+    assert_gradient_matches(error, X, np.array([[1.0, 0.2], [0.1, 0.6]]))
+
+
+def test_gradients_through_shared_moments_and_settled_robustness_weights():
+    x = np.sort(np.random.default_rng(1).uniform(0, 3, size=(2100, 1)), axis=0)
+    y = np.sin(2 * x[:, 0]) + np.random.default_rng(2).standard_t(3, 2100)
+
+    def predicted(x, y, bandwidth):
+        fit = kernel.fit(x, y, bandwidth=bandwidth, degree=0, robust="bisquare")
+        return fit.predict(X[:5, :1])
+
+    assert_gradient_matches(predicted, x, y, 0.4, tolerance=1e-3)
+
+
+def test_the_bandwidth_search_runs_under_jit_and_marks_fallbacks():
+    fit = jax.jit(kernel.fit)(X, Y)
+    assert_allclose(fit.bandwidth, kernel.fit(X, Y).bandwidth)
+    found = fit.local([[1, 1], [1e9, 0], [np.nan, 0]])
+    assert found.degree.tolist()[:2] == [1, 0]
+    assert np.isfinite(found.value).tolist() == [True, True, False]
+
+
+def test_vmap_keeps_failures_apart():
+    def fit(y, bandwidth):
+        fit = kernel.fit(X, y, weights=W, bandwidth=bandwidth, degree=0)
+        return fit.predict(X), fit.status
+
+    targets = np.stack([Y, Y, np.where(np.arange(40) == 3, np.nan, Y)])
+    predicted, status = jax.jit(jax.vmap(fit))(targets, np.array([0.5, -1, 0.5]))
+    assert status.tolist() == [Status.OK, Status.INVALID_SETTING, Status.INVALID_Y]
+    assert_allclose(predicted[0], smoother_matrix(X, W, X, bandwidth=0.5, degree=0) @ Y)
+    assert np.isnan(predicted[1:]).all()
+
+
+def test_float32():
+    predicted = kernel.fit(np.float32(X + 100), np.float32(Y), bandwidth=0.5).predict(X + 100)
+    assert predicted.dtype == np.float32
+    assert_allclose(predicted, smoother_matrix(X, np.ones(40), X, bandwidth=0.5) @ Y, atol=1e-3)
