@@ -86,7 +86,7 @@ def scikit_misc(data: Data) -> Work:
     from skmisc.loess import loess
 
     def predict(data: Data) -> np.ndarray:
-        fit = loess(data.X, data.y, span=SPAN, surface="direct", statistics="none")
+        fit = loess(data.X, data.y, span=SPAN, surface="direct")
         fit.fit()
         return fit.outputs.fitted_values
 
@@ -146,8 +146,8 @@ JOBS = {
         {"statsmodels": statsmodels_linear(BANDWIDTH)},
     ),
     "loess": Job(
-        "Loess of degree 2, span 0.1, 10,000 x 2",
-        partial(waves, 10_000, 2),
+        "Loess of degree 2, span 0.1, 3,000 x 2",
+        partial(waves, 3000, 2),
         our_loess(span=SPAN),
         {"scikit-misc": scikit_misc},
     ),

@@ -10,6 +10,7 @@ from jaxreg import estimators
 
 _MOST_ENCODED_VALUES = 1 << 28
 _MOST_ENCODED_COLUMNS = 5000
+_MOST_KERNEL_COLUMNS, _MOST_KERNEL_ROWS = 12, 200_000
 _GAP_LABEL = "(missing)"
 
 
@@ -30,7 +31,7 @@ def candidates(
         "Random forest": estimators.BaggedTrees(max_features=1 / 3, random_state=seed),
     }
     # Unpenalised fits standardise inside their solvers, and their results do not depend on it.
-    linear = {
+    numeric = {
         "Ridge": estimators.RidgeCV(standardize=True),
         "Lasso": estimators.LassoCV(standardize=True, random_state=seed),
         "Least squares": estimators.LinearRegression(),
@@ -38,18 +39,25 @@ def candidates(
     }
     width, notes = sum(X[name].nunique() if X[name].dtype.kind == "O" else 1 for name in X), []
     if width * len(X) > _MOST_ENCODED_VALUES or min(width, len(X)) > _MOST_ENCODED_COLUMNS:
-        linear = {}
+        numeric = {}
         notes.append(
             f"Left out the linear models: one-hot encoding gives {len(X):,} x {width:,} values."
         )
     elif width >= n_training_rows:
-        del linear["Least squares"], linear["Huber"]
+        del numeric["Least squares"], numeric["Huber"]
         notes.append(
             f"Left out least squares and Huber: {width:,} columns need more rows than that."
         )
+    if width > _MOST_KERNEL_COLUMNS or len(X) > _MOST_KERNEL_ROWS:
+        notes.append(
+            f"Left out kernel regression: it suits up to {_MOST_KERNEL_COLUMNS} encoded columns "
+            f"and {_MOST_KERNEL_ROWS:,} rows, and this table has {width:,} and {len(X):,}."
+        )
+    else:
+        numeric["Kernel regression"] = estimators.KernelRegression()
     chosen = {name: Candidate(model, takes_gaps=True) for name, model in trees.items()}
     return chosen | {
-        name: Candidate(model, takes_gaps=False) for name, model in linear.items()
+        name: Candidate(model, takes_gaps=False) for name, model in numeric.items()
     }, notes
 
 

@@ -14,7 +14,7 @@ from rich.table import Table
 from sklearn.model_selection import KFold
 
 from jaxreg.cli.candidates import candidates, without_gaps
-from jaxreg.estimators import RankWarning, UnseenLevelWarning
+from jaxreg.estimators import RankWarning, SparseWindowWarning, UnseenLevelWarning
 from jaxreg.estimators._runtime import in_float64
 from jaxreg.selection.validation import squared_error
 
@@ -59,7 +59,8 @@ def cross_validate(
 
 
 def _ignore_expected_warnings() -> None:
-    """Rare labels fall outside some fold's training rows, and collinearity harms no prediction."""
+    """Held-out rows can have rare labels or few neighbours, and collinearity is harmless."""
+    warnings.simplefilter("ignore", SparseWindowWarning)
     warnings.simplefilter("ignore", UnseenLevelWarning)
     warnings.simplefilter("ignore", RankWarning)
 

@@ -1,12 +1,15 @@
 """Plots of fitted estimators. Each takes `ax=` and returns it."""
 
 from jaxreg.plot._curves import cp_curve, importance, oob_curve
+from jaxreg.plot._fits import curve, curve_and_residuals
 from jaxreg.plot._linear import coefficient_path, cv_curve, diagnostics, loss_functions, residuals
 from jaxreg.plot._tree import tree
 
 __all__ = [
     "coefficient_path",
     "cp_curve",
+    "curve",
+    "curve_and_residuals",
     "cv_curve",
     "diagnostics",
     "importance",
