@@ -86,7 +86,9 @@ def scikit_misc(data: Data) -> Work:
     from skmisc.loess import loess
 
     def predict(data: Data) -> np.ndarray:
-        fit = loess(data.X, data.y, span=SPAN, surface="direct")
+        # It reads the values column by column, whatever the array's layout.
+        columns_first = data.X.T.reshape(data.X.shape)
+        fit = loess(columns_first, data.y, span=SPAN, surface="direct")
         fit.fit()
         return fit.outputs.fitted_values
 

@@ -3,10 +3,10 @@
 from importlib import import_module
 from types import ModuleType
 
-from jaxreg import ensemble, kernel, linear, losses, selection, tree
+from jaxreg import ensemble, kernel, linear, losses, nonlinear, selection, tree
 from jaxreg._numerics.status import Status
 
-__all__ = ["Status", "ensemble", "kernel", "linear", "losses", "selection", "tree"]
+__all__ = ["Status", "ensemble", "kernel", "linear", "losses", "nonlinear", "selection", "tree"]
 __version__ = "0.1.0"
 
 

@@ -27,6 +27,14 @@ class Loss(eqx.Module):
     def curvature(self, r: Array) -> Array:
         return jax.jvp(self.slope, (r,), (jnp.ones_like(r),))[1]
 
+    def weight(self, r: Array) -> Array:
+        """The curvature of a parabola that stands in for the loss near each residual."""
+        secant = jnp.where(r == 0, 0, jnp.abs(self.slope(r) / r))
+        factor = jnp.fmax(secant, jnp.nan_to_num(self.curvature(r), posinf=0))
+        return jnp.maximum(
+            factor, jnp.finfo(r.dtype).eps * jnp.where(factor.any(), factor.max(), 1)
+        )
+
     def is_valid(self) -> Any:
         return True
 
@@ -36,6 +44,12 @@ class Squared(Loss):
 
     def __call__(self, r: Array) -> Array:
         return r**2 / 2
+
+    def slope(self, r: Array) -> Array:
+        return r
+
+    def weight(self, r: Array) -> Array:
+        return jnp.ones_like(r)
 
 
 class Reweighting(Loss):

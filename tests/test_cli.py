@@ -55,7 +55,8 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
     assert rows[-1][0] == "Mean (baseline)"
     assert errors[-1] == pytest.approx(table["price"].std(), rel=0.02)
     assert errors[0] < errors[-1] / 4
-    assert {name for name, _ in rows[:4]} == {"Least squares", "Ridge", "Lasso", "Huber"}
+    best = {"Least squares", "Ridge", "Lasso", "Huber", "Kernel regression", "Stack of these"}
+    assert {name for name, _ in rows[:6]} == best
     assert {"tree", "cp", "oob", "importance", "lasso-path", "lasso-cv", "residuals"} <= {
         path.stem for path in (tmp_path / "out").iterdir()
     }

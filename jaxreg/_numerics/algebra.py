@@ -8,9 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
+from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import is_traced
 
 Result = TypeVar("Result")
+MOST_ELIMINATED = 16
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -39,6 +41,26 @@ def cholesky_solve(lower: Array, values: Array) -> Array:
             lower, columns, left_side=True, lower=True, transpose_a=transposed
         )
     return columns.reshape(values.shape)
+
+
+def solve_positive(matrix: Array, values: Array) -> tuple[Array, Array]:
+    """Solve with a positive matrix of unit diagonal, and return the pivots too.
+
+    LAPACK takes a batch one matrix at a time, so small ones are eliminated in place.
+    """
+    size = len(matrix)
+    if size > MOST_ELIMINATED:
+        lower = cholesky(matrix)
+        return cholesky_solve(lower, values), jnp.diagonal(lower) ** 2
+
+    def eliminate(system: Array, j: Array) -> tuple[Array, Array]:
+        row, column = (lax.dynamic_index_in_dim(system, j, axis, False) for axis in (0, 1))
+        pivot = jnp.maximum(lax.dynamic_index_in_dim(row, j, 0, False), jnp.finfo(row.dtype).eps)
+        row /= pivot
+        return jnp.where(arange(size)[:, None] == j, row, system - column[:, None] * row), pivot
+
+    system, pivots = lax.scan(eliminate, jnp.column_stack([matrix, values]), arange(size))
+    return system[:, size:].reshape(values.shape), pivots
 
 
 def branch(condition: Any, if_true: Callable[[], Result], if_false: Callable[[], Result]) -> Result:

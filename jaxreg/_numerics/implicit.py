@@ -1,6 +1,7 @@
 """The one rule for differentiating a solver's result."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,11 @@ from jaxreg._numerics.precision import sum_tolerance
 
 _MOST_DENSE_UNKNOWNS = 3000
 _MOST_ITERATIONS = 1000
+
+
+def _known(exists: Array, equations: Callable[[Array], Array], root: Array) -> Array:
+    """`root`, but batched wherever its derivative is, or `grad` of `vmap` would fail."""
+    return jnp.where(exists & False, equations(root), root)
 
 
 def as_root(equations: Callable[[Array], Array], root: Array, exists: Array) -> Array:
@@ -28,7 +34,7 @@ def as_root(equations: Callable[[Array], Array], root: Array, exists: Array) -> 
             )[0]
         return solution * jnp.where(exists, 1, jnp.nan)
 
-    return lax.custom_root(equations, root, lambda _, known: known, solve_linear)
+    return lax.custom_root(equations, root, partial(_known, exists), solve_linear)
 
 
 def as_fixed_point(
@@ -53,6 +59,6 @@ def as_fixed_point(
     return lax.custom_root(
         lambda x: x - function(x),
         point,
-        lambda _, known: known,
+        partial(_known, exists & (damping > 0)),
         lambda linear, values: lax.custom_linear_solve(linear, values, iterate, iterate),
     )

@@ -88,6 +88,14 @@ def as_target(y: Any, weights: Any, n_rows: int) -> tuple[Array, Array]:
     return y, as_row_values(weights, "weights", n_rows).astype(y.dtype)
 
 
+def as_scale(scale: Any) -> Any:
+    """A given scale of the residuals, or None for "mad"."""
+    if not isinstance(scale, str):
+        return scale
+    check_choice("scale", scale, ("mad",))
+    return None
+
+
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.precision import sum_tolerance
+from jaxreg._numerics.precision import root_mean_square, sum_tolerance
 
 NORMAL_MAD = 0.6745
 
@@ -57,3 +57,10 @@ def median_shares(magnitudes: Array, weights: Array) -> Array:
 def median_magnitude(values: Array, weights: Array) -> Array:
     low, high = middle_values(jnp.abs(values), weights)
     return low / 2 + high / 2
+
+
+def least_scale(y: Array, weights: Array) -> Array:
+    """If most rows fit exactly the residuals' scale tends to 0, and must stop above rounding."""
+    limits = jnp.finfo(y.dtype)
+    least = 16 * median_magnitude(y, weights) + limits.eps * root_mean_square(y, weights)
+    return jnp.maximum(limits.eps * least, limits.tiny**0.5)

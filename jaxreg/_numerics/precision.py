@@ -12,7 +12,12 @@ def sum_tolerance(dtype: DTypeLike) -> float:
 
 def binary_scale(values: Array) -> Array:
     """A power of two near the largest magnitude. Dividing by it is exact."""
-    _, exponent = jnp.frexp(jnp.max(jnp.abs(lax.stop_gradient(values))))
+    return binary_scales(jnp.max(jnp.abs(values)))
+
+
+def binary_scales(values: Array) -> Array:
+    """One for each value; 1 for 0."""
+    _, exponent = jnp.frexp(lax.stop_gradient(values))
     limit = jnp.finfo(values.dtype).maxexp - 2
     return jnp.ldexp(jnp.ones((), values.dtype), jnp.clip(exponent, -limit, limit))
 

@@ -21,6 +21,8 @@ class Status(IntEnum):
     NOT_CONVERGED = 8
     RANK_DEFICIENT = 9
     CYCLING = 10
+    PLATEAU = 11
+    INVALID_START = 12
 
     @property
     def message(self) -> str:
@@ -43,6 +45,13 @@ _MESSAGES = {
     Status.RANK_DEFICIENT: (
         "The columns are collinear: predictions are right, but some coefficients are not unique. "
         "Drop a column or add an L2 penalty."
+    ),
+    Status.PLATEAU: (
+        "The fit stopped where the predictions do not respond to some parameter. Start nearer the "
+        "solution, or hold that parameter fixed."
+    ),
+    Status.INVALID_START: (
+        "The model or its derivative is not finite at the start. Change init, or correct the model."
     ),
     Status.CYCLING: (
         "The robustness weights go round in a cycle, so a few borderline rows are undecided. Set "

@@ -14,6 +14,7 @@ class Tiles:
     matrix_values: int  # values of X multiplied per step
     kernel_rows: int  # training rows weighed per step
     kernel_queries: int  # queries that they are weighed for
+    curve_values: int  # derivatives held for the curves that are fitted side by side
 
 
 # A CPU wants its working set in cache. A GPU wants few, wide launches.
@@ -25,6 +26,7 @@ CPU = Tiles(
     matrix_values=1 << 16,
     kernel_rows=1 << 7,
     kernel_queries=1 << 6,
+    curve_values=1 << 13,
 )
 GPU = Tiles(
     histogram_cells=1 << 22,
@@ -34,6 +36,7 @@ GPU = Tiles(
     matrix_values=1 << 26,
     kernel_rows=1 << 11,
     kernel_queries=1 << 10,
+    curve_values=1 << 25,
 )
 
 

@@ -21,7 +21,10 @@ class Program:
         )
         self.shape = closed.out_avals[0].shape
         self.jaxpr, numbers = _without_numbers(closed.jaxpr)
-        self.constants = [*closed.consts, *numbers]
+        # Copies, since the user may change an array in place.
+        self.constants = [
+            c if isinstance(c, Array) else np.array(c) for c in (*closed.consts, *numbers)
+        ]
         self._key = str(self.jaxpr), *_nested_constants(self.jaxpr)
 
     def __eq__(self, other: object) -> bool:

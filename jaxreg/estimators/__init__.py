@@ -6,6 +6,7 @@ from jaxreg.estimators._summary import Summary
 from jaxreg.estimators.bagged_trees import BaggedTrees
 from jaxreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
 from jaxreg.estimators.least_squares import ElasticNet, Lasso, LinearRegression, Ridge
+from jaxreg.estimators.nonlinear import NonlinearRegression
 from jaxreg.estimators.ridge_cv import RidgeCV
 from jaxreg.estimators.robust import QuantileRegression, RobustRegression
 from jaxreg.estimators.smoothers import KernelRegression, Loess, SparseWindowWarning
@@ -21,6 +22,7 @@ __all__ = [
     "LassoCV",
     "LinearRegression",
     "Loess",
+    "NonlinearRegression",
     "QuantileRegression",
     "RankWarning",
     "RegressionTree",

@@ -47,6 +47,17 @@ class Regressor(RegressorMixin, BaseEstimator):
         return hasattr(self, "_columns")
 
 
+class ManyTargets:
+    """Marks an estimator whose y may have several columns."""
+
+    _takes_many_targets = True
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.multi_output = True
+        return tags
+
+
 def check_integer(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name}={value!r} is invalid. Give an integer of {least} or more.")

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg._numerics.chunks import chunk_rows
 from jaxreg.estimators._runtime import aligned_empty, map_in_order, thread_count, training_size
-from jaxreg.linear.rows import FRAME_ROWS, Chunk, Frame, chunk_rows, frame_of
+from jaxreg.linear.rows import FRAME_ROWS, Chunk, Frame, frame_of
 
 _CHUNKS_PER_TASK = 8
 

@@ -1,13 +1,13 @@
 """What the linear estimators share."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxreg._numerics.penalty import Penalty, sides
 from jaxreg._numerics.status import Status
 from jaxreg.estimators import _design
 from jaxreg.estimators._base import check_flag
@@ -17,7 +17,7 @@ from jaxreg.estimators._host_rows import HostRows
 from jaxreg.estimators._numeric_base import NumericRegressor
 from jaxreg.estimators._runtime import raise_on_failure, to_numpy
 from jaxreg.linear.fitting import single_target
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 
 _PREDICTED_VALUES = 1 << 16  # of X at a time
 
@@ -79,7 +79,7 @@ class LinearRegressor(NumericRegressor):
         lower, upper = (
             design.per_column(side, "bounds", default)
             for side, default in zip(
-                _sides(getattr(self, "bounds", None)), (-np.inf, np.inf), strict=True
+                sides(getattr(self, "bounds", None)), (-np.inf, np.inf), strict=True
             )
         )
         if check_flag("positive", getattr(self, "positive", False)):
@@ -127,26 +127,3 @@ class LinearRegressor(NumericRegressor):
             warnings.warn(message, RankWarning, stacklevel=5)
         else:
             raise_on_failure(status)
-
-
-class ManyTargets:
-    """Marks an estimator whose y may have several columns."""
-
-    _takes_many_targets = True
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.target_tags.multi_output = True
-        return tags
-
-
-def _sides(bounds: Any) -> tuple[Any, ...]:
-    pairs = bounds.values() if isinstance(bounds, Mapping) else [bounds or (None, None)]
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-        raise ValueError(
-            f"bounds={bounds!r} is invalid. Give (lower, upper), or a dict of such pairs by "
-            "column name."
-        )
-    if isinstance(bounds, Mapping):
-        return tuple({name: pair[side] for name, pair in bounds.items()} for side in (0, 1))
-    return tuple(bounds or (None, None))

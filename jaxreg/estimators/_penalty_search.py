@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.resampling import select_simplest
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._runtime import to_numpy
 from jaxreg.linear import penalized, squared
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.scaling import Problem
 
 _MOST_DECADES = 16

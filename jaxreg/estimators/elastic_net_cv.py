@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from jaxreg._numerics.inputs import check_choice
+from jaxreg._numerics.penalty import Penalty
 from jaxreg.estimators import _penalty_search
 from jaxreg.estimators._fold_problems import Folds
 from jaxreg.estimators._folds import make_splits
@@ -15,7 +16,7 @@ from jaxreg.estimators._penalty_search import Curve
 from jaxreg.estimators._runtime import in_float64, map_in_order, to_numpy
 from jaxreg.estimators.least_squares import SquaredLoss, arguments, check_ratio
 from jaxreg.linear import penalized
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.penalized import MAX_ITER
 
 

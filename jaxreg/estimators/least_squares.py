@@ -12,12 +12,13 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxreg.estimators._base import check_flag, check_integer, check_non_negative
-from jaxreg.estimators._linear_base import LinearRegressor, ManyTargets, Table
+from jaxreg._numerics.penalty import Penalty
+from jaxreg.estimators._base import ManyTargets, check_flag, check_integer, check_non_negative
+from jaxreg.estimators._linear_base import LinearRegressor, Table
+from jaxreg.estimators._linear_inference import WithInference
 from jaxreg.estimators._runtime import in_float64, to_numpy
-from jaxreg.estimators._summary import WithInference
 from jaxreg.linear import direct, penalized, squared
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.linear.scaling import Problem, problem_of, scaling_of
 

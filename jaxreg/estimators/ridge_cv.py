@@ -6,17 +6,19 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from jaxreg._numerics.chunks import added
 from jaxreg._numerics.inputs import check_choice
+from jaxreg._numerics.penalty import Penalty
 from jaxreg.estimators import _penalty_search
+from jaxreg.estimators._base import ManyTargets
 from jaxreg.estimators._fold_problems import Folds
 from jaxreg.estimators._folds import make_splits
-from jaxreg.estimators._linear_base import ManyTargets, Table
+from jaxreg.estimators._linear_base import Table
 from jaxreg.estimators._penalty_search import Curve
 from jaxreg.estimators._runtime import in_float64, map_in_order, to_numpy
 from jaxreg.estimators.least_squares import SquaredLoss, solve_ridge
 from jaxreg.linear import leave_one_out, squared
-from jaxreg.linear import rows as sums
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.scaling import Problem, problem_of
 
 _N_ALPHAS, _DECADES = 61, 6
@@ -171,7 +173,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
             smoother = self._smoother(problem, unit, alphas / total)
             found = rows.reduce(
                 leave_one_out.chunk_error_sums,
-                sums.added,
+                added,
                 smoother,
                 bool(self.fit_intercept),
                 alphas / total,

@@ -1,32 +1,22 @@
 """Linear fits under other losses than the square."""
 
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Self
 
-import numpy as np
-
 from jaxreg import losses
-from jaxreg._numerics.inputs import check_choice
+from jaxreg._numerics.penalty import Penalty
 from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._linear_base import LinearRegressor, Table
+from jaxreg.estimators._linear_inference import WithInference
+from jaxreg.estimators._loss_settings import checked_loss, checked_scale
 from jaxreg.estimators._runtime import in_float64, to_numpy
-from jaxreg.estimators._summary import WithInference
 from jaxreg.estimators.least_squares import check_penalty
 from jaxreg.linear import fitting, squared
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.penalized import MAX_ITER
-from jaxreg.losses import Loss, PiecewiseLinear, Squared
+from jaxreg.losses import Loss, PiecewiseLinear
 
 _COPIED_BYTES = 1 << 26
-_LOSSES: dict[str, Any] = {
-    "squared": losses.Squared,
-    "absolute": losses.Absolute,
-    "huber": losses.Huber,
-    "bisquare": losses.Bisquare,
-    "quantile": losses.Quantile,
-    "epsilon_insensitive": losses.EpsilonInsensitive,
-}
 
 
 class _AnyLoss(LinearRegressor):
@@ -37,12 +27,6 @@ class _AnyLoss(LinearRegressor):
     def _solve(
         self, X: Any, y: Any, sample_weight: Any, loss: Loss, scale: Any
     ) -> tuple[Table, Penalty, LinearFit]:
-        if not loss.is_valid():
-            raise ValueError(
-                f"The parameter of {type(loss).__name__} is out of range. "
-                "A threshold is positive, epsilon is not negative, and a quantile lies between "
-                "0 and 1."
-            )
         l1, l2, max_iter = (
             check_penalty("l1", self.l1),
             check_penalty("l2", self.l2),
@@ -103,35 +87,15 @@ class RobustRegression(_AnyLoss, WithInference):
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if self.scale != "mad" and not (
-            isinstance(self.scale, Real) and 0 < float(self.scale) < np.inf
-        ):
-            raise ValueError(f"scale={self.scale!r} is invalid. Give 'mad' or a positive number.")
-        loss = losses.as_loss(self._chosen_loss(), np.float64)
-        table, penalty, fit = self._solve(
-            X, y, sample_weight, loss, None if self.scale == "mad" else float(self.scale)
-        )
+        loss = checked_loss(self.loss, self.threshold)
+        table, penalty, fit = self._solve(X, y, sample_weight, loss, checked_scale(self.scale))
         is_plain = not (
-            np.any(penalty[:2])
-            or np.isfinite(penalty[2:]).any()
-            or isinstance(loss, PiecewiseLinear)
+            penalty.has_corners() or penalty.l2.any() or isinstance(loss, PiecewiseLinear)
         )
         self._keep(table, replace(fit, scale=fit.scale.reshape(())), is_plain=is_plain)
         self._loss = to_numpy(loss)
         self.scale_ = float(self._fit.scale)
         return self
-
-    def _chosen_loss(self) -> Any:
-        if isinstance(self.loss, str):
-            check_choice("loss", self.loss, tuple(_LOSSES))
-        kind = _LOSSES[self.loss] if isinstance(self.loss, str) else None
-        if self.threshold is None:
-            return self.loss if kind is None else kind()
-        if kind in (None, Squared, losses.Absolute):
-            raise ValueError(
-                f"threshold={self.threshold!r} does not apply to loss={self.loss!r}. Leave it out."
-            )
-        return kind(self.threshold)
 
 
 class QuantileRegression(_AnyLoss):
@@ -161,7 +125,7 @@ class QuantileRegression(_AnyLoss):
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        loss = losses.as_loss(losses.Quantile(self.quantile), np.float64)
+        loss = checked_loss(losses.Quantile(self.quantile), None)
         table, _, fit = self._solve(X, y, sample_weight, loss, None)
         self._store(table, fit)
         return self

@@ -8,10 +8,11 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import branch, cholesky, cholesky_solve, dot
+from jaxreg._numerics.chunks import added
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status, flag
-from jaxreg.linear import rows as sums
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Problem, Scaling
 
@@ -42,7 +43,7 @@ def solve(rows: Rows, problem: Problem, penalty: Penalty, standardize: Any) -> L
     fit, z, lower, is_accurate, can_refine = _by_cholesky(problem, penalty, standardize)
 
     def refine() -> LinearFit:
-        gradient = rows.reduce(_residual_products, sums.added, problem.scaling, z)
+        gradient = rows.reduce(_residual_products, added, problem.scaling, z)
         return _refined(problem.scaling, penalty, standardize, z, lower, gradient)
 
     def by_qr() -> LinearFit:

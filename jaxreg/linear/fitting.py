@@ -12,14 +12,15 @@ from jax import Array, lax
 from jaxreg import losses
 from jaxreg._numerics.inputs import (
     as_float,
+    as_scale,
     as_target,
     as_training_matrix,
-    check_choice,
     is_traced,
 )
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg.linear import gradients, penalized, piecewise, reweighting, squared
-from jaxreg.linear.model import LinearFit, Path, Penalty
+from jaxreg.linear.model import LinearFit, Path
 from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.linear.rows import DeviceRows, Rows
 from jaxreg.linear.scaling import problem_of
@@ -60,9 +61,7 @@ def fit(
     X, Y, weights, is_single = _as_data(X, y, weights)
     penalty = make_penalty(X, l1, l2, bounds)
     loss = losses.as_loss(loss, X.dtype)
-    if isinstance(scale, str):
-        check_choice("scale", scale, ("mad",))
-        scale = None
+    scale = as_scale(scale)
     method = squared.method_for(X.shape, penalty, max_active)
     arguments = X, Y, weights, penalty, loss, scale, intercept
 

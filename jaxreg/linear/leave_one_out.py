@@ -9,8 +9,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import cholesky, dot
 from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix
+from jaxreg._numerics.penalty import Penalty
 from jaxreg.linear.fitting import make_penalty
-from jaxreg.linear.model import Penalty
 from jaxreg.linear.rows import Chunk, DeviceRows
 from jaxreg.linear.scaling import Problem, Scaling, problem_of
 

@@ -1,36 +1,12 @@
-"""Fitted linear models, and their penalties."""
+"""Fitted linear models."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.inputs import as_matrix
-
-
-class Penalty(NamedTuple):
-    """sum(l1 |b| + l2 b^2 / 2) within lower <= b <= upper, with one value per column."""
-
-    l1: Any
-    l2: Any
-    lower: Any
-    upper: Any
-
-    def times(self, factor: Any) -> "Penalty":
-        return self._replace(l1=self.l1 * factor, l2=self.l2 * factor)
-
-    def is_valid(self) -> Array:
-        sizes = jnp.minimum(self.l1, self.l2) >= 0
-        return jnp.all(sizes & jnp.isfinite(self.l1 + self.l2) & (self.lower <= self.upper))
-
-    def value(self, coef: Array) -> Array:
-        return jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=-1)
-
-    def is_free(self, coef: Array) -> Array:
-        """Whether each coefficient is off the penalty's corners."""
-        return ((coef != 0) | (self.l1 == 0)) & (coef > self.lower) & (coef < self.upper)
 
 
 class LinearFit(eqx.Module):

@@ -10,9 +10,10 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, put_where, round_up, take
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import quadratic
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.quadratic import Quadratic
 from jaxreg.linear.scaling import Problem
 

@@ -8,14 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics import interior_point
 from jaxreg._numerics.algebra import branch, dot
+from jaxreg._numerics.chunks import added
 from jaxreg._numerics.indexing import arange, take, true_positions
+from jaxreg._numerics.interior_point import Hinges, Program, Solution, loss_hinges, penalty_hinges
 from jaxreg._numerics.medians import lowest_reaching, median_magnitude
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, first_failure, flag
-from jaxreg.linear import direct, interior_point
-from jaxreg.linear.interior_point import Hinges, Program, Solution
-from jaxreg.linear.model import LinearFit, Penalty
-from jaxreg.linear.rows import Chunk, Rows, added
+from jaxreg.linear import direct
+from jaxreg.linear.model import LinearFit
+from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Scaling, problem_of
 from jaxreg.losses import PiecewiseLinear
 
@@ -42,9 +45,7 @@ class _Setup(NamedTuple):
         return jnp.where(chunk.weights > 0, chunk.Y[:, 0] - self.y_centre, 0) / self.y_unit
 
     def program(self, chunk: Chunk, pull: Array) -> Program:
-        corner, weight, tilt = self.loss
-        share = chunk.weights / self.scaling.weight
-        on_rows = Hinges(*jnp.broadcast_arrays(self.target(chunk) + corner, share * weight, tilt))
+        on_rows = self.loss.for_rows(self.target(chunk), chunk.weights / self.scaling.weight)
         return Program(self.design(chunk), on_rows, self.on_unknowns, self.l2, pull)
 
 
@@ -89,11 +90,8 @@ def _set_up(
         jnp.append(penalty.upper, jnp.inf) * ratio,
     )
     scaled = Penalty(l1, jnp.where(l2 > 0, l2 / ratio, 0), lower, upper)
-    corner, above, below = (
-        jnp.array(values, dtype)[:, None] for values in zip(*loss.hinges, strict=True)
-    )
-    hinges = Hinges(-corner / y_unit, above + below, above / (above + below))
-    on_unknowns = _penalty_hinges(scaled, hinges.weight.sum())
+    hinges = loss_hinges(loss.hinges, y_unit)
+    on_unknowns = penalty_hinges(scaled, hinges.weight.sum())
     level = rough.level[0] + dot(rough.coef[0], scaling.anchor_offset[:p])
     start = jnp.clip(jnp.append(rough.coef[0] * scaling.spread[:p], level), lower, upper)
     return _Setup(
@@ -105,11 +103,7 @@ def _set_up(
 def _unscaled(setup: _Setup, found: Solution, rough: LinearFit, penalty: Penalty) -> LinearFit:
     scaling, p = setup.scaling, len(penalty.l1)
     coef = found.z[:p] * (setup.y_unit / scaling.spread[:p]) * (scaling.stretch[:p] > 0)
-    for at_corner, value in zip(
-        found.at_corner[:, :p], (0, penalty.lower, penalty.upper), strict=True
-    ):
-        coef = jnp.where(at_corner, value, coef)
-    coef = jnp.clip(coef, penalty.lower, penalty.upper)
+    coef = interior_point.onto_corners(coef, found.at_corner[:, :p], penalty)
     level = (
         setup.y_centre
         + setup.y_unit * found.z[p] * setup.intercept
@@ -122,19 +116,6 @@ def _unscaled(setup: _Setup, found: Solution, rough: LinearFit, penalty: Penalty
         flag(rough.collinear.any() & ~bounded, Status.RANK_DEFICIENT),
     )
     return replace(rough, coef=coef[None], level=level[None], n_iter=found.n_iter, status=status)
-
-
-def _penalty_hinges(penalty: Penalty, steepest_loss: Array) -> Hinges:
-    """The L1 penalty, and the bounds as hinges steeper than anything that could cross them."""
-    # Columns have unit size, so the loss's slope in any coefficient is at most its own steepest.
-    l1 = jnp.minimum(penalty.l1, 4 * steepest_loss)
-    corners = [jnp.zeros_like(l1), *(jnp.nan_to_num(b, posinf=0, neginf=0) for b in penalty[2:])]
-    inward = jnp.abs(jnp.clip(corners[0], penalty.lower, penalty.upper))
-    wall = 2 * (steepest_loss + l1 + penalty.l2 * inward)
-    weights = [2 * l1, *(wall * jnp.isfinite(bound) for bound in penalty[2:])]
-    return Hinges(
-        jnp.stack(corners), jnp.stack(weights), jnp.array([[0.5], [1], [0]], l1.dtype) + corners[0]
-    )
 
 
 @jax.jit

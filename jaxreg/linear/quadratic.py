@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from jaxreg._numerics.algebra import cholesky, cholesky_solve, dot
 from jaxreg._numerics.indexing import arange, take, true_positions
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
-from jaxreg.linear.model import Penalty
 
 _SMALLEST_NEWTON, _MOST_NEWTON_SIZES = 48, 5
 
@@ -136,8 +136,7 @@ def _newton(gram: Array, penalty: Penalty, z: Array, gradient: Array) -> Array:
             size, [partial(direction, size) for size in sizes], order, n_free, slope
         )
 
-        lower = jnp.where((penalty.l1 > 0) & (z > 0), jnp.maximum(penalty.lower, 0), penalty.lower)
-        upper = jnp.where((penalty.l1 > 0) & (z < 0), jnp.minimum(penalty.upper, 0), penalty.upper)
+        lower, upper = penalty.box(z)
         room = jnp.where(
             towards == 0, jnp.inf, (jnp.where(towards > 0, upper, lower) - z) / towards
         )

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
+from jaxreg._numerics.medians import NORMAL_MAD, least_scale, median_magnitude
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import squared
 from jaxreg.linear.direct import redundant_columns
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Problem, Scaling, problem_of
 from jaxreg.linear.squared import Method
@@ -40,12 +41,10 @@ def solve(
 ) -> LinearFit:
     """Start from least squares. With `scale` None, it is median |r| / 0.6745 at every step."""
     y, weights = jnp.asarray(rows.Y[:, 0]), jnp.asarray(rows.weights)
-    start, least_scale = _start(y, weights, penalty)
+    start, least = _start(y, weights, penalty)
 
     def iterate(state: _State) -> _State:
-        s, target, working, shared = _reweighted(
-            state, y, weights, penalty, loss, scale, least_scale
-        )
+        s, target, working, shared = _reweighted(state, y, weights, penalty, loss, scale, least)
         reweighted = rows.with_target(rows.Y if target is None else target, working)
         problem = problem_of(reweighted, intercept)
         fit = squared.solve(reweighted, problem, shared, False, method, max_iter, state.fit.coef)
@@ -66,15 +65,10 @@ def solve(
 
 @jax.jit
 def _start(y: Array, weights: Array, penalty: Penalty) -> tuple[_State, Array]:
-    """If most rows fit exactly the scale tends to 0, and must stop above rounding error."""
-    limits = jnp.finfo(y.dtype)
-    least = 16 * limits.eps * median_magnitude(y, weights) + limits.eps**2 * root_mean_square(
-        y, weights
-    )
     zeros, none = jnp.zeros_like(penalty.l1), jnp.int32(0)
     blank = LinearFit(zeros[None], zeros[:1], zeros, zeros[0], zeros > 0, none, none, none)
     start = _State(blank, jnp.zeros_like(y), jnp.bool(False), none, zeros)
-    return start, jnp.maximum(least, limits.tiny**0.5)
+    return start, least_scale(y, weights)
 
 
 @jax.jit
@@ -100,17 +94,20 @@ def _reweighted(
     penalty: Penalty,
     loss: Loss,
     scale: Any,
-    least_scale: Array,
+    least: Array,
 ) -> tuple[Array, Array | None, Array, Penalty]:
     """The scale, and the next least-squares fit's target (None for y), weights and penalty."""
     if scale is None:
-        scale = jnp.maximum(median_magnitude(state.residual, weights) / NORMAL_MAD, least_scale)
+        scale = jnp.maximum(median_magnitude(state.residual, weights) / NORMAL_MAD, least)
     is_first, scale = state.n_iter == 0, jnp.asarray(scale, y.dtype)
-    factor, pull = _quadratic_model(loss, state.residual / scale)
+    u = state.residual / scale
+    factor = loss.weight(u)
     working = weights * jnp.where(is_first, 1, factor)
-    target = (
-        None if pull is None else jnp.where(is_first, y, y - state.residual + scale * pull)[:, None]
-    )
+    target = None
+    if not isinstance(loss, Reweighting):
+        target = jnp.where(is_first, y, y - state.residual + scale * loss.slope(u) / factor)[
+            :, None
+        ]
     shared = penalty.times(weights.sum() / working.sum())
     return scale, target, working, shared._replace(l2=shared.l2 + state.pinned)
 
@@ -146,17 +143,6 @@ def _advanced(
             is_first, lambda: new[:2], lambda: _backtrack(state, new, loss, penalty, weights, scale)
         )
     return new._replace(fit=replace(fit, scale=scale), residual=residual)
-
-
-def _quadratic_model(loss: Loss, u: Array) -> tuple[Array, Array | None]:
-    """Each row's weight, and the residual that gives it the loss's slope, if that is not u."""
-    if isinstance(loss, Reweighting):
-        return loss.weight(u), None
-    slope = loss.slope(u)
-    secant = jnp.where(u == 0, 0, jnp.abs(slope / u))
-    factor = jnp.fmax(secant, jnp.nan_to_num(loss.curvature(u), posinf=0))
-    factor = jnp.maximum(factor, jnp.finfo(u.dtype).eps * jnp.where(factor.any(), factor.max(), 1))
-    return factor, slope / factor
 
 
 def _backtrack(

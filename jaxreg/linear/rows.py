@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import cross_products, dot
+from jaxreg._numerics.chunks import reduce_chunks
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import arange, ceil_divide, round_up
 from jaxreg._numerics.precision import binary_scale
 
 FRAME_ROWS = 32
@@ -79,10 +78,6 @@ class Rows(Protocol):
         """Merge `function(chunk, *arguments)` over the chunks, in order."""
 
 
-def chunk_rows(n_columns: int) -> int:
-    return round_up(max(tiles.for_backend().matrix_values // n_columns, 4 * n_columns, 256))
-
-
 class DeviceRows(NamedTuple):
     X: Array
     Y: Array
@@ -119,22 +114,8 @@ class DeviceRows(NamedTuple):
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any
     ) -> Any:
-        n_rows, size = self.shape[0], chunk_rows(self.shape[1])
-        if n_rows <= size:
-            return function(self.whole(), *arguments)
-
-        def of_chunk(number: Any) -> Any:
-            # The last chunk overlaps the one before, and gives the shared rows weight 0.
-            start = jnp.minimum(number * size, n_rows - size)
-            X, Y, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in self.whole())
-            return function(
-                Chunk(X, Y, jnp.where(start + arange(size) >= number * size, weights, 0)),
-                *arguments,
-            )
-
-        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
-        return lax.fori_loop(
-            0, ceil_divide(n_rows, size), lambda i, total: merge(total, of_chunk(i)), nothing
+        return reduce_chunks(
+            lambda *parts: function(Chunk(*parts), *arguments), merge, self.whole(), self.shape[1]
         )
 
 
@@ -167,8 +148,3 @@ def merged(a: Moments, b: Moments) -> Moments:
     share = b.weight / jnp.where(weight > 0, weight, 1)
     between = jnp.outer(step, step) if a.cross.ndim == 2 else step**2
     return Moments(weight, a.mean + share * step, a.cross + b.cross + a.weight * share * between)
-
-
-@jax.jit
-def added(a: Any, b: Any) -> Any:
-    return jax.tree.map(jnp.add, a, b)

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import rows as sums
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Frame, Moments, Rows
 
 _ALWAYS_TALL = 256  # columns

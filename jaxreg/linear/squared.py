@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status
 from jaxreg.linear import direct, penalized
-from jaxreg.linear.model import LinearFit, Penalty
+from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Rows
 from jaxreg.linear.scaling import Problem
 
@@ -25,9 +26,9 @@ class Method:
 
 
 def method_for(shape: tuple[int, ...], penalty: Penalty, max_active: int | None = None) -> Method:
-    l1, _, *bounds = penalty
-    has_corners = is_traced(l1, bounds) or bool(np.any(l1) or np.isfinite(bounds).any())
-    return Method(has_corners, min(max_active or penalized.default_working_set(shape), shape[1]))
+    return Method(
+        penalty.has_corners(), min(max_active or penalized.default_working_set(shape), shape[1])
+    )
 
 
 def solve(

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import cholesky, cholesky_solve, cross_products, dot
+from jaxreg._numerics.chunks import added, reduce_chunks
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
-from jaxreg.linear import rows as sums
-from jaxreg.linear.rows import Chunk, DeviceRows
 
 _STEP_BACK = 0.9995
 
@@ -24,6 +24,10 @@ class Hinges(NamedTuple):
     corner: Array
     weight: Array
     tilt: Array
+
+    def for_rows(self, target: Array, share: Array) -> "Hinges":
+        """From those of one row with target 0 and weight 1."""
+        return Hinges(*jnp.broadcast_arrays(target + self.corner, share * self.weight, self.tilt))
 
 
 class Program(NamedTuple):
@@ -49,6 +53,34 @@ class Solution(NamedTuple):
     at_corner: Array  # for each hinge on the unknowns
     n_iter: Array
     converged: Array
+
+
+def loss_hinges(hinges: list[tuple[Any, Any, Any]], unit: Array) -> Hinges:
+    """A piecewise-linear loss's, for residuals in this `unit`."""
+    corner, above, below = (
+        jnp.array(values, unit.dtype)[:, None] for values in zip(*hinges, strict=True)
+    )
+    return Hinges(-corner / unit, above + below, above / (above + below))
+
+
+def penalty_hinges(penalty: Penalty, steepest_loss: Array) -> Hinges:
+    """The L1 penalty, and the bounds as hinges steeper than anything that could cross them."""
+    # Columns have unit size, so the loss's slope in any coefficient is at most its own steepest.
+    l1 = jnp.minimum(penalty.l1, 4 * steepest_loss)
+    corners = [jnp.zeros_like(l1), *(jnp.nan_to_num(b, posinf=0, neginf=0) for b in penalty[2:])]
+    inward = jnp.abs(jnp.clip(corners[0], penalty.lower, penalty.upper))
+    wall = 2 * (steepest_loss + l1 + penalty.l2 * inward)
+    weights = [2 * l1, *(wall * jnp.isfinite(bound) for bound in penalty[2:])]
+    return Hinges(
+        jnp.stack(corners), jnp.stack(weights), jnp.array([[0.5], [1], [0]], l1.dtype) + corners[0]
+    )
+
+
+def onto_corners(coef: Array, at_corner: Array, penalty: Penalty) -> Array:
+    """Make exact the corners of `penalty_hinges` that hold at a solution."""
+    for holds, value in zip(at_corner, (0, penalty.lower, penalty.upper), strict=True):
+        coef = jnp.where(holds, value, coef)
+    return jnp.clip(coef, penalty.lower, penalty.upper)
 
 
 def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
@@ -83,7 +115,7 @@ def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
         z, over, under, slack, rest = point
         ease = 1 / (over / slack + under / rest)
         for_rows, for_unknowns = by_item(weight * ease)
-        hessian = DeviceRows(design, design[:, :0], for_rows).reduce(_products, sums.added)
+        hessian = reduce_chunks(_products, added, (design, for_rows), len(z))
         diagonal = jnp.diagonal(hessian) + for_unknowns + l2
         jitter = 16 * jnp.finfo(z.dtype).eps * len(z) * diagonal + (diagonal == 0)
         lower = cholesky(jnp.fill_diagonal(hessian, diagonal + jitter, inplace=False))
@@ -134,5 +166,5 @@ def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
     return Solution(point.z, holds[n_on_rows:].reshape(on_unknowns.corner.shape), n_iter, done)
 
 
-def _products(chunk: Chunk) -> Array:
-    return cross_products(chunk.X * jnp.sqrt(chunk.weights)[:, None])
+def _products(design: Array, weights: Array) -> Array:
+    return cross_products(design * jnp.sqrt(weights)[:, None])

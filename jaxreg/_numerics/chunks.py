@@ -1,0 +1,40 @@
+"""Weighted sums over rows, a cache-sized chunk at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxreg._numerics import tiles
+from jaxreg._numerics.indexing import arange, ceil_divide, round_up
+
+
+def chunk_rows(n_columns: int) -> int:
+    return round_up(max(tiles.for_backend().matrix_values // n_columns, 4 * n_columns, 256))
+
+
+def reduce_chunks(
+    function: Callable[..., Any], merge: Callable[[Any, Any], Any], rows: Any, n_columns: int
+) -> Any:
+    """Merge `function(*chunk)` in order. The last of the arrays in `rows` is their weights."""
+    n_rows, size = len(rows[-1]), chunk_rows(n_columns)
+    if n_rows <= size:
+        return function(*rows)
+
+    def of_chunk(number: Any) -> Any:
+        # The last chunk overlaps the one before, and gives the shared rows weight 0.
+        start = jnp.minimum(number * size, n_rows - size)
+        *parts, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in rows)
+        return function(*parts, jnp.where(start + arange(size) >= number * size, weights, 0))
+
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
+    return lax.fori_loop(
+        0, ceil_divide(n_rows, size), lambda i, total: merge(total, of_chunk(i)), nothing
+    )
+
+
+@jax.jit
+def added(a: Any, b: Any) -> Any:
+    return jax.tree.map(jnp.add, a, b)

@@ -1,0 +1,77 @@
+"""Run the solver for one fit or for many, in bounded pieces."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._numerics import tiles
+from jaxreg._numerics.indexing import put_where, take, true_positions
+from jaxreg._numerics.loops import for_each_tile
+from jaxreg.nonlinear import marquardt
+from jaxreg.nonlinear.marquardt import State
+from jaxreg.nonlinear.model import Solution, solution_of
+from jaxreg.nonlinear.problem import Case, Task
+
+_WORK_PER_PIECE, _STEPS_PER_ROUND, _STEPS_PER_LAST_ROUND = 1 << 27, 4, 64
+
+Advance = Callable[[Task, Case, State], State]
+
+
+def axes_of(case: Case) -> Any:
+    """Many fits always have their own starts, but may share their data."""
+    if case.start.ndim == 1:
+        return None
+    return Case(
+        *(0 if a.ndim > ndim else None for a, ndim in zip(case, (2, 1, 1), strict=False)), 0, 0
+    )
+
+
+def some_of(case: Case, pick: Callable[[Any], Any]) -> Case:
+    """`pick` from each array that has one entry per fit."""
+    pairs = zip(case, axes_of(case), strict=True)
+    return Case(*(part if axis is None else jax.tree.map(pick, part) for part, axis in pairs))
+
+
+@jax.jit
+def start(task: Task, case: Case) -> State:
+    axes = axes_of(case)
+    return (marquardt.start if axes is None else jax.vmap(marquardt.start, (None, axes)))(
+        task, case
+    )
+
+
+@jax.jit
+def advance(task: Task, case: Case, state: State) -> State:
+    """Many fits take a few steps in lanes, and then only the unfinished ones are regrouped."""
+    axes, n_rows, p = axes_of(case), case.y.shape[-1], case.start.shape[-1]
+    affordable = max(_WORK_PER_PIECE // (n_rows * (p + 8) ** 2 // 16 + p**3), 1)
+    if axes is None:
+        return marquardt.advance(
+            task, case, state, max(affordable // 64, 1) if task.is_hinged else affordable
+        )
+    n_lanes = min(max(tiles.for_backend().curve_values // (n_rows * p), 1), len(case.start))
+    unfinished, count = true_positions(~state.is_done)
+    n_steps = jnp.where(count <= n_lanes, _STEPS_PER_LAST_ROUND, _STEPS_PER_ROUND)
+
+    def in_lanes(place: Array, live: Array, state: State) -> State:
+        index = take(unfinished, place)
+        some = some_of(case, lambda a: take(a, index))
+        before = jax.tree.map(lambda a: take(a, index), state)
+        after = jax.vmap(marquardt.advance, (None, axes, 0, None))(task, some, before, n_steps)
+        return jax.tree.map(lambda old, new: put_where(old, index, new, live), state, after)
+
+    return for_each_tile(count, n_lanes, in_lanes, state)
+
+
+@jax.jit
+def goes_on(state: State) -> Array:
+    return ~state.is_done.all()
+
+
+@jax.jit
+def finish(task: Task, state: State) -> Solution:
+    function = solution_of if state.is_done.ndim == 0 else jax.vmap(solution_of, (None, 0, 0, 0))
+    return function(task, state.units, state.best, state.n_iter)

@@ -1,0 +1,96 @@
+"""A fitted nonlinear model."""
+
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.status import Status
+from jaxreg._numerics.tracing import Traced
+from jaxreg.nonlinear import jacobian, steps
+from jaxreg.nonlinear.marquardt import Outcome
+from jaxreg.nonlinear.parameters import Layout
+from jaxreg.nonlinear.problem import Task, Units
+
+
+class Solution(eqx.Module):
+    """With many fits, every array has one row for each."""
+
+    theta: Any  # the parameters as one vector
+    scale: Any  # of the residuals, for a loss that has one; otherwise 1
+    objective: Any
+    stationarity: Any  # the share of the residuals that a further step could explain
+    unidentified: Any  # per entry of `theta`
+    n_iter: Any
+    status: Any
+
+
+def solution_of(task: Task, units: Units, outcome: Outcome, n_iter: Array) -> Solution:
+    point, status = outcome.point, outcome.status
+    is_valid = (status == Status.OK) | (
+        (status >= Status.NOT_CONVERGED) & (status <= Status.PLATEAU)
+    )
+    is_faint = point.curvature * point.z**2 < (steps.tolerance(point.z.dtype) * point.spread) ** 2
+    is_open = steps.unidentified(units, point) & (status != Status.OK)
+    return Solution(
+        jnp.where(is_valid, point.z * units.parameter, jnp.nan),
+        point.scale * units.y if task.is_reweighted else jnp.ones_like(point.scale),
+        point.objective * (units.y if task.is_hinged else units.y**2),
+        outcome.stationarity,
+        is_open | (is_faint & units.penalty.is_free(point.z) & (status == Status.PLATEAU)),
+        n_iter,
+        status,
+    )
+
+
+class NonlinearFit(Solution):
+    model: Traced
+    layout: Layout = eqx.field(static=True)
+    n_columns: int = eqx.field(static=True)
+
+    @property
+    def params(self) -> Any:
+        return self.layout.unravel(self.theta)
+
+    @property
+    def converged(self) -> Any:
+        return (self.status == Status.OK) | (self.status == Status.RANK_DEFICIENT)
+
+    def predict(self, X: Any) -> Array:
+        """With many fits, the result has shape (fits, rows)."""
+        return _predict(self.model, self.theta, self._checked(X))
+
+    def jacobian(self, X: Any) -> Array:
+        """The (rows, parameters) derivatives of one fit's predictions."""
+        return _jacobian(self.model, self.theta, self._checked(X))
+
+    def select(self, index: Any) -> "NonlinearFit":
+        """One or some of many fits."""
+        arrays = {name: getattr(self, name)[index] for name in Solution.__dataclass_fields__}
+        return replace(self, **arrays)
+
+    def best(self) -> "NonlinearFit":
+        """Of fits from several starts, the converged one with the least objective."""
+        objective = jnp.nan_to_num(self.objective, nan=jnp.inf)
+        counts = self.converged | ~self.converged.any()
+        return self.select(jnp.argmin(jnp.where(counts, objective, jnp.inf)))
+
+    def _checked(self, X: Any) -> Array:
+        X = as_matrix(X)
+        if X.shape[1] != self.n_columns:
+            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {self.n_columns}.")
+        return X.astype(self.theta.dtype)
+
+
+@jax.jit
+def _predict(model: Traced, theta: Array, X: Array) -> Array:
+    return jnp.vectorize(lambda one: jacobian.values(model, one, X), signature="(p)->(n)")(theta)
+
+
+@jax.jit
+def _jacobian(model: Traced, theta: Array, X: Array) -> Array:
+    return jacobian.mended(model, theta, X, jacobian.values_and_slopes(model, theta, X)[1]).T
