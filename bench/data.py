@@ -47,3 +47,16 @@ def linear(n_rows: int, n_columns: int, n_useful: int, *, tails: float = np.inf)
         return X, 1 + X @ coef + 2 * noise
 
     return Data(*draw(n_rows), *draw(1000))
+
+
+def waves(n_rows: int, n_columns: int, n_test: int | None = None) -> Data:
+    """A smooth surface with noise. The test rows, by default the same ones, have none."""
+    rng = np.random.default_rng(0)
+    X, others = (rng.normal(size=(size, n_columns)) for size in (n_rows, n_test or 0))
+    X = np.sort(X, axis=0) if n_columns == 1 else X
+    X_test = others if n_test else X
+
+    def surface(X: np.ndarray) -> np.ndarray:
+        return np.sin(2 * X[:, 0]) + np.cos(X[:, 1:]).sum(axis=1)
+
+    return Data(X, surface(X) + 0.3 * rng.normal(size=n_rows), X_test, surface(X_test))

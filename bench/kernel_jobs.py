@@ -6,23 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from bench.data import waves
 from bench.definitions import Contender, Data, Job, Work, model, rmse
 from bench.external import in_r
+from bench.gradient_jobs import in_core
 
 BANDWIDTH, SPAN = 0.3, 0.1
-
-
-def waves(n_rows: int, n_columns: int, n_test: int | None = None) -> Data:
-    """A smooth surface with noise. The test rows, by default the same ones, have none."""
-    rng = np.random.default_rng(0)
-    X, others = (rng.normal(size=(size, n_columns)) for size in (n_rows, n_test or 0))
-    X = np.sort(X, axis=0) if n_columns == 1 else X
-    X_test = others if n_test else X
-
-    def surface(X: np.ndarray) -> np.ndarray:
-        return np.sin(2 * X[:, 0]) + np.cos(X[:, 1:]).sum(axis=1)
-
-    return Data(X, surface(X) + 0.3 * rng.normal(size=n_rows), X_test, surface(X_test))
 
 
 def smoothing(predict: Callable[[Data], np.ndarray]) -> Contender:
@@ -95,23 +84,6 @@ def scikit_misc(data: Data) -> Work:
     return smoothing(predict)(data)
 
 
-def our_gradient(data: Data) -> Work:
-    """Of the summed predictions, in everything."""
-    import jax
-
-    from jaxreg import kernel
-
-    jax.config.update("jax_enable_x64", True)
-
-    def total(X: Any, y: Any, weights: Any, queries: Any, bandwidth: Any) -> Any:
-        fit = kernel.fit(X, y, weights=weights, bandwidth=bandwidth, degree=0)
-        return fit.predict(queries).sum()
-
-    gradient = jax.jit(jax.grad(total, range(5)))
-    arguments = data.X, data.y, np.ones(len(data.y)), data.X_test, BANDWIDTH
-    return Work(lambda: jax.block_until_ready(gradient(*arguments)), lambda _: np.nan)
-
-
 LOWESS = our_loess(span=SPAN, degree=1, robust_iterations=3)
 NADARAYA_WATSON = ours(bandwidth=BANDWIDTH, degree=0)
 
@@ -176,6 +148,9 @@ JOBS = {
             contender,
             memory_target=("1 GiB", 1),
         )
-        for name, contender in (("prediction", NADARAYA_WATSON), ("gradient", our_gradient))
+        for name, contender in (
+            ("prediction", NADARAYA_WATSON),
+            ("gradient", in_core("kernel", True)),
+        )
     },
 }

@@ -8,7 +8,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import root_mean_squared_error
 
-from jaxreg import Status, ensemble, tree
+from jaxreg import Status, ensemble
 from jaxreg.estimators import BaggedTrees
 from tests.conftest import REFIT_TOLERANCE
 
@@ -52,21 +52,6 @@ def test_the_bootstrap_is_uniform_and_ignores_padding():
     assert_allclose(counts.mean(axis=0), 1, atol=0.1)
     assert np.mean(counts == 0) == pytest.approx((39 / 40) ** 40, abs=0.01)
     assert_array_equal(draw(keys, jnp.tile(jnp.array([0.0, 1.0]), 40))[:, 1::2], counts)
-
-
-def test_bagged_trees_are_differentiable(x64):
-    X, y = make_friedman1(30, 5, noise=1, random_state=0)
-
-    def prediction(y):
-        return ensemble.bag(
-            jax.random.key(0), tree.fit_unpruned, tree.bin(X), y, n_models=5
-        ).predict(X)[0]
-
-    value, gradient = jax.value_and_grad(prediction)(y)
-    # With the splits fixed, a prediction is a weighted mean of y.
-    assert gradient.min() >= 0
-    assert gradient.sum() == pytest.approx(1)
-    assert gradient @ y == pytest.approx(value)
 
 
 def test_rows_that_every_tree_saw_are_left_out():

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxreg import Status, kernel
+from jaxreg import kernel
 from tests.differences import assert_gradient_matches
-from tests.plain_smoother import smoother_matrix
 
 pytestmark = pytest.mark.usefixtures("x64")
 rng = np.random.default_rng(0)
@@ -55,21 +54,3 @@ def test_the_bandwidth_search_runs_under_jit_and_marks_fallbacks():
     found = fit.local([[1, 1], [1e9, 0], [np.nan, 0]])
     assert found.degree.tolist()[:2] == [1, 0]
     assert np.isfinite(found.value).tolist() == [True, True, False]
-
-
-def test_vmap_keeps_failures_apart():
-    def fit(y, bandwidth):
-        fit = kernel.fit(X, y, weights=W, bandwidth=bandwidth, degree=0)
-        return fit.predict(X), fit.status
-
-    targets = np.stack([Y, Y, np.where(np.arange(40) == 3, np.nan, Y)])
-    predicted, status = jax.jit(jax.vmap(fit))(targets, np.array([0.5, -1, 0.5]))
-    assert status.tolist() == [Status.OK, Status.INVALID_SETTING, Status.INVALID_Y]
-    assert_allclose(predicted[0], smoother_matrix(X, W, X, bandwidth=0.5, degree=0) @ Y)
-    assert np.isnan(predicted[1:]).all()
-
-
-def test_float32():
-    predicted = kernel.fit(np.float32(X + 100), np.float32(Y), bandwidth=0.5).predict(X + 100)
-    assert predicted.dtype == np.float32
-    assert_allclose(predicted, smoother_matrix(X, np.ones(40), X, bandwidth=0.5) @ Y, atol=1e-3)

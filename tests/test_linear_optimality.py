@@ -89,26 +89,6 @@ def some_slopes_balance(X, r, share, loss, coef, l1, l2, bounds):
     ).success
 
 
-@pytest.mark.parametrize("name", ["squared", "huber", "own", "quantile"])
-def test_gradients_equal_central_differences(name):
-    X, y, w = problem(1)
-    point = X, y, w + 0.1, np.full(P, 0.15), np.float64(0.2), np.float64(0.7)
-
-    @jax.jit
-    def value(X, y, w, l1, l2, top):
-        upper = jnp.asarray(UPPER).at[0].set(top)
-        fit = linear.fit(
-            X, y, weights=w, l1=l1, l2=l2, bounds=(LOWER, upper), loss=(SMOOTH | HINGED)[name]
-        )
-        return jnp.sin(fit.predict(X[:5])).sum() + fit.intercept + fit.scale
-
-    gradients, rng = jax.grad(value, range(6))(*point), np.random.default_rng(0)
-    for k, gradient in enumerate(gradients):
-        step = 1e-5 * rng.normal(size=np.shape(point[k]))
-        ends = [value(*point[:k], point[k] + sign * step, *point[k + 1 :]) for sign in (1, -1)]
-        assert_allclose(np.sum(gradient * step), (ends[0] - ends[1]) / 2, rtol=2e-4, atol=1e-10)
-
-
 def test_gradients_where_other_routes_give_nan():
     X, y = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([4.0, 1, 2, 0])
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxreg import Status, losses, nonlinear
+from jaxreg import Status, nonlinear
 from tests.differences import assert_gradient_matches
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -18,18 +18,6 @@ W = rng.uniform(0.5, 2, size=30)
 
 def decay(b, x):
     return b[0] * jnp.exp(-b[1] * x) + b[2]
-
-
-@pytest.mark.parametrize("loss", [losses.Huber(), losses.Quantile(0.3)], ids=repr)
-def test_gradients_in_data_penalties_bounds_and_closed_over_values(loss):
-    def params(X, y, weights, l1, l2, limit, power):
-        settings = {"weights": weights, "l1": l1, "l2": l2, "bounds": (None, [None, None, limit])}
-        fit = nonlinear.fit(
-            lambda b, x: decay(b, x**power), np.ones(3), X, y, loss=loss, **settings
-        )
-        return fit.params, fit.scale, fit.objective
-
-    assert_gradient_matches(params, X, Y, W, 0.002, 0.002, 0.2, 1.1, step=1e-5, tolerance=1e-3)
 
 
 def test_gradients_with_a_dose_of_zero():

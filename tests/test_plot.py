@@ -2,12 +2,14 @@ import itertools
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from jaxreg import plot
 from jaxreg.estimators import (
     BaggedTrees,
+    KernelRegression,
     LassoCV,
     LinearRegression,
     RegressionTree,
@@ -88,3 +90,24 @@ def test_linear_pictures(awkward):
     [line] = plot.loss_functions(lambda r: r**4, limit=2).lines
     assert line.get_ydata()[0] == 16
     assert len(plot.loss_functions().lines) == 6
+
+
+def test_a_curve_marks_outliers_and_shows_its_band():
+    X = pd.DataFrame({"$x^$": np.linspace(0, 3, 100)})
+    y = np.sin(X["$x^$"]) + 0.1 * np.cos(9 * np.arange(100)) + 5 * (np.arange(100) == 30)
+    model = KernelRegression(bandwidth=0.3, robust="bisquare").fit(X, y)
+    above, below = plot.curve_and_residuals(model, X, y)
+    above.figure.canvas.draw()
+    assert above.lines[1].get_ydata().tolist() == [y[30]]
+    assert len(above.collections) == 1
+    assert_allclose(below.lines[0].get_ydata(), y - model.predict(X))
+
+
+def test_partial_dependence_of_a_linear_model_is_its_coefficients(timber):
+    model = LinearRegression().fit(*timber)
+    [line] = plot.partial_dependence(model, timber[0], "age").lines
+    assert_allclose(np.diff(line.get_ydata()) / np.diff(line.get_xdata()), model.coef_[1])
+    ax = plot.partial_dependence(model, timber[0], "wood", n_curves=3)
+    assert np.ptp(ax.lines[-1].get_xdata()) == pytest.approx(np.ptp([0, *model.coef_[2:]]))
+    with pytest.raises(ValueError, match="closest names are age"):
+        plot.partial_dependence(model, timber[0], "Age")

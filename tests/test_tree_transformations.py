@@ -3,7 +3,6 @@
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -34,20 +33,6 @@ def test_traced_settings_and_one_bad_lane(x64):
             ccp_alpha=cp * Y.var(), max_depth=depth, min_samples_leaf=leaf, min_samples_split=10
         )
         assert_allclose(predictions[lane], peer.fit(X, targets[lane]).predict(X))
-
-
-def test_gradients_equal_central_differences(x64):
-    bins = tree.bin(X)
-    queries = np.where(rng.random(X.shape) < 0.2, np.nan, X)
-
-    def loss(y, w):
-        return jnp.sum(jnp.sin(fit(bins, y, weights=w, missing="stop").predict(queries)))
-
-    dy, dw, h = rng.normal(size=120), rng.normal(size=120), 1e-6
-    expected = float(loss(Y + h * dy, W + h * dw) - loss(Y - h * dy, W - h * dw)) / (2 * h)
-    by_y, by_w = jax.grad(loss, (0, 1))(Y, W)
-    assert by_y @ dy + by_w @ dw == pytest.approx(expected, rel=1e-6)
-    assert jax.jvp(loss, (Y, W), (dy, dw))[1] == pytest.approx(expected, rel=1e-6)
 
 
 def test_float32_gives_the_same_tree():

@@ -25,6 +25,18 @@ def fold_numbers(folds: Any, n_rows: int, n_folds: int | None) -> tuple[Array, i
     return jnp.asarray(folds, jnp.int32), n_folds
 
 
+def group_numbers(groups: Any, n_rows: int) -> tuple[Any, int]:
+    """Numbers from 0 for one label per row, and how many there are, or under `jit` may be."""
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(
+            f"groups has shape {np.shape(groups)}. Give one label to each of {n_rows} rows."
+        )
+    if is_traced(groups):
+        return jnp.unique(groups, return_inverse=True, size=n_rows)[1].astype(jnp.int32), n_rows
+    labels, numbers = np.unique(np.asarray(groups), return_inverse=True)
+    return numbers.astype(np.int32), len(labels)
+
+
 def select_simplest(error: Any, standard_error: Any, rule: str) -> Any:
     """Among models in order of complexity, the best, or with "1se" the first about as good."""
     best = error.argmin()

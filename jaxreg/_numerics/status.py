@@ -23,6 +23,7 @@ class Status(IntEnum):
     CYCLING = 10
     PLATEAU = 11
     INVALID_START = 12
+    NO_GRADIENT = 13
 
     @property
     def message(self) -> str:
@@ -52,6 +53,10 @@ _MESSAGES = {
     ),
     Status.INVALID_START: (
         "The model or its derivative is not finite at the start. Change init, or correct the model."
+    ),
+    Status.NO_GRADIENT: (
+        "The fit has no gradient here, as when ties leave it on a corner. Use a smooth loss, or "
+        "add a small L2 penalty."
     ),
     Status.CYCLING: (
         "The robustness weights go round in a cycle, so a few borderline rows are undecided. Set "

@@ -1,7 +1,6 @@
 """`jaxreg compare`: cross-validate the models, rank them, and draw them."""
 
 import time
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +13,8 @@ from rich.table import Table
 from sklearn.model_selection import KFold
 
 from jaxreg.cli.candidates import candidates, without_gaps
-from jaxreg.estimators import RankWarning, SparseWindowWarning, UnseenLevelWarning
 from jaxreg.estimators._runtime import in_float64
+from jaxreg.estimators.ensembles import blend, on_resamples
 from jaxreg.selection.validation import squared_error
 
 
@@ -29,7 +28,7 @@ class Score(NamedTuple):
 def cross_validate(
     X: pd.DataFrame, y: np.ndarray, n_folds: int, seed: int
 ) -> tuple[list[Score], list[str]]:
-    """The scores, best first, and notes on the models left out."""
+    """The scores, best first, and notes on the stack and on the models left out."""
     if n_folds > len(y):
         raise ValueError(
             f"{n_folds} folds need as many rows, but there are {len(y)}. Lower --folds."
@@ -37,12 +36,11 @@ def cross_validate(
     folds = list(KFold(n_folds, shuffle=True, random_state=seed).split(y))
     X = X.astype({name: "category" for name in X if X[name].dtype.kind == "O"})
     models, notes = candidates(X, len(folds[0][0]), seed)
-    scores = []
+    scores, held_out = [], {}
     with (
         Progress(console=Console(stderr=True), transient=True) as progress,
-        warnings.catch_warnings(),
+        on_resamples(),
     ):
-        _ignore_expected_warnings()
         task = progress.add_task("", total=len(models) * n_folds)
         for name, (model, takes_gaps) in models.items():
             progress.update(task, description=name)
@@ -55,14 +53,24 @@ def cross_validate(
                 predictions[test] = model.fit(table, y, weights).predict(table.iloc[test])
                 progress.advance(task)
             scores.append(Score(*_rmse(predictions, y), time.perf_counter() - start, name))
-    return sorted(scores), notes
+            held_out[name] = predictions
+    stack, weights_note = _stack(held_out, y, folds)
+    return sorted([*scores, stack]), [weights_note, *notes]
 
 
-def _ignore_expected_warnings() -> None:
-    """Held-out rows can have rare labels or few neighbours, and collinearity is harmless."""
-    warnings.simplefilter("ignore", SparseWindowWarning)
-    warnings.simplefilter("ignore", UnseenLevelWarning)
-    warnings.simplefilter("ignore", RankWarning)
+@in_float64
+def _stack(
+    held_out: dict[str, np.ndarray], y: np.ndarray, folds: list[tuple[np.ndarray, np.ndarray]]
+) -> tuple[Score, str]:
+    """Each fold is blended by weights from the other folds, so no model is fitted again."""
+    members, start = np.column_stack(list(held_out.values())), time.perf_counter()
+    predictions = np.empty_like(y)
+    for train, test in folds:
+        predictions[test] = members[test] @ blend(members, y, np.bincount(train, minlength=len(y)))
+    shares = sorted(zip(blend(members, y, np.ones(len(y))), held_out, strict=True), reverse=True)
+    parts = "; ".join(f"{name} {share:.2f}" for share, name in shares if share > 0)
+    score = Score(*_rmse(predictions, y), time.perf_counter() - start, "Stack of these")
+    return score, f"The stack's weights: {parts}."
 
 
 @in_float64
@@ -105,8 +113,7 @@ def write_plots(X: pd.DataFrame, y: np.ndarray, seed: int, folder: Path) -> list
     paths = []
     for name, (model, takes_gaps) in candidates(X, len(X), seed)[0].items():
         if name in drawings:
-            with warnings.catch_warnings():
-                _ignore_expected_warnings()
+            with on_resamples():
                 model.fit(X if takes_gaps else without_gaps(X, np.ones(len(X), bool)), y)
             for stem, draw in drawings[name].items():
                 paths.append(folder / f"{stem}.png")

@@ -1,5 +1,6 @@
 """Ensembles of any fit."""
 
 from jaxreg.ensemble.bagging import Bagged, bag, bootstrap_counts
+from jaxreg.ensemble.stacking import Stacked, stack
 
-__all__ = ["Bagged", "bag", "bootstrap_counts"]
+__all__ = ["Bagged", "Stacked", "bag", "bootstrap_counts", "stack"]

@@ -14,7 +14,8 @@ from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take, true_positions
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
-from jaxreg._numerics.status import first_failure
+from jaxreg._numerics.resampling import group_numbers
+from jaxreg._numerics.status import data_status, first_failure
 
 
 class OutOfBag(NamedTuple):
@@ -48,6 +49,11 @@ class Bagged(eqx.Module):
     def predict(self, X: Any) -> Array:
         return sum_of_predictions(self.models, as_model_input(X)) / len(self.oob_curve)
 
+    def interval(self, X: Any, level: Any = 0.95) -> Array:
+        """(rows, 2) bootstrap percentile limits for the mean."""
+        each = lax.map(lambda model: model.predict(as_model_input(X)), self.models)
+        return jnp.quantile(each, jnp.array([1 - level, 1 + level], each.dtype) / 2, axis=0).T
+
 
 def bag(
     key: Array,
@@ -57,22 +63,27 @@ def bag(
     *,
     weights: Any = None,
     n_models: int = 100,
+    groups: Any = None,
 ) -> Bagged:
     """Call `fit(X, y, weights=...)` on `n_models` bootstrap samples and average the results.
 
     A sample is a weight vector: each row's weight times the number of times it was drawn. A fit
     with a `key` argument gets one of its own. For trees, pass `tree.fit_unpruned` and
-    `tree.bin(X)`, so that all members share one set of bins.
+    `tree.bin(X)`, so that all members share one set of bins. With `groups`, one label per row,
+    whole groups are drawn.
     """
     if not isinstance(n_models, int | np.integer) or n_models < 1:
         raise ValueError(f"n_models={n_models!r} is invalid. Give a positive integer.")
     X = as_model_input(X)
     y, weights = as_target(y, weights, X.shape[0])
+    groups = None if groups is None else group_numbers(groups, len(y))[0]
     models, predictions, unseen = fit_members(
-        member_keys(key, arange(n_models)), fit, X, y, weights
+        member_keys(key, arange(n_models)), fit, X, y, weights, groups
     )
     out_of_bag, curve = add_members(no_members(len(y), y.dtype), predictions, unseen, y, weights)
-    return Bagged(models, out_of_bag.prediction, curve, first_failure(models.status))
+    return Bagged(
+        models, out_of_bag.prediction, curve, first_failure(data_status(y, weights), models.status)
+    )
 
 
 def member_keys(key: Array, numbers: Array) -> Array:
@@ -91,19 +102,27 @@ def bootstrap_counts(key: Array, weights: Array) -> Array:
     )
 
 
+def member_sample(key: Array, weights: Array, groups: Any) -> tuple[Array, Array]:
+    """How often a member draws each row, and the key for its fit."""
+    sample_key, fit_key = jax.random.split(key)
+    if groups is None:
+        return bootstrap_counts(sample_key, weights), fit_key
+    of_groups = bootstrap_counts(sample_key, add_at(jnp.zeros_like(weights), groups, weights))
+    return take(of_groups, groups) * (weights > 0), fit_key
+
+
 def most_distinct_rows(n_rows: int) -> int:
     """A bound that a bootstrap sample passes with probability below 1e-13 (McDiarmid)."""
     return min(n_rows, int((1 - np.exp(-1)) * n_rows + 4 * np.sqrt(n_rows)) + 1)
 
 
 def fit_members(
-    keys: Array, fit: Callable[..., Any], X: Any, y: Array, weights: Array
+    keys: Array, fit: Callable[..., Any], X: Any, y: Array, weights: Array, groups: Any
 ) -> tuple[Any, Array, Array]:
     """One member per key, its predictions, and the rows it did not see, for which they hold."""
 
     def fit_member(key: Array) -> tuple[Any, Array, Array]:
-        sample_key, fit_key = jax.random.split(key)
-        counts = bootstrap_counts(sample_key, weights)
+        counts, fit_key = member_sample(key, weights, groups)
         model = fit(X, y, weights=counts * weights, **_if_accepted(fit, key=fit_key))
         unseen = counts == 0
         return model, model.predict(X, **_if_accepted(model.predict, where=unseen)), unseen

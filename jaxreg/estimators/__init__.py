@@ -5,6 +5,7 @@ from jaxreg.estimators._linear_base import RankWarning
 from jaxreg.estimators._summary import Summary
 from jaxreg.estimators.bagged_trees import BaggedTrees
 from jaxreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
+from jaxreg.estimators.ensembles import Bagging, Stacking
 from jaxreg.estimators.least_squares import ElasticNet, Lasso, LinearRegression, Ridge
 from jaxreg.estimators.nonlinear import NonlinearRegression
 from jaxreg.estimators.ridge_cv import RidgeCV
@@ -15,6 +16,7 @@ from jaxreg.estimators.tree_cv import RegressionTreeCV
 
 __all__ = [
     "BaggedTrees",
+    "Bagging",
     "ElasticNet",
     "ElasticNetCV",
     "KernelRegression",
@@ -31,6 +33,7 @@ __all__ = [
     "RidgeCV",
     "RobustRegression",
     "SparseWindowWarning",
+    "Stacking",
     "Summary",
     "UnseenLevelWarning",
 ]

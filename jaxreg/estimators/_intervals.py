@@ -10,10 +10,15 @@ from jaxreg._numerics.inputs import check_choice
 from jaxreg.estimators._base import checked_weights
 
 
-def interval(centre: np.ndarray, se: np.ndarray, df: Any, level: float) -> np.ndarray:
+def tails(level: float) -> np.ndarray:
+    """The shares below an interval's two limits."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise ValueError(f"level={level!r} is invalid. Give a share between 0 and 1, such as 0.95.")
-    return centre[:, None] + np.outer(se * stats.t.ppf((1 + level) / 2, df), [-1, 1])
+    return np.array([1 - level, 1 + level]) / 2
+
+
+def interval(centre: np.ndarray, se: np.ndarray, df: Any, level: float) -> np.ndarray:
+    return centre[:, None] + np.outer(se, stats.t.ppf(tails(level), df))
 
 
 def band_error(kind: str, se: np.ndarray, sigma: Any, sample_weight: Any) -> np.ndarray:

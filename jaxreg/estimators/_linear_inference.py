@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxreg import linear
 from jaxreg.estimators._host_rows import HostRows
 from jaxreg.estimators._intervals import band_error, interval
+from jaxreg.estimators._kept_rows import KeptMatrix
 from jaxreg.estimators._linear_base import LinearRegressor, Table
 from jaxreg.estimators._runtime import in_float64, to_numpy
 from jaxreg.estimators._summary import Summary, coefficient_table, with_likelihood
@@ -18,15 +19,11 @@ from jaxreg.linear import Inference
 from jaxreg.linear.model import LinearFit
 from jaxreg.losses import Loss, Squared
 
-_COPIED_BYTES = 1 << 23
-_FINGERPRINT_ROWS = 1024
-
 
 class WithInference(LinearRegressor):
     """Inference is computed on demand from the training rows, so that `fit` does not pay for it."""
 
     _loss: Loss = Squared()
-    _rows: HostRows | None
 
     def summary(self, cov: str = "classical", level: float = 0.95) -> Summary:
         """R's table. `cov` is "classical", or "HC0" to "HC3" to allow unequal variances."""
@@ -79,13 +76,14 @@ class WithInference(LinearRegressor):
     def _keep(self, table: Table, fit: LinearFit, *, is_plain: bool) -> None:
         self._store(table, fit)
         rows = table.rows
-        X = rows.X.copy() if rows.X.nbytes <= _COPIED_BYTES else rows.X
-        self._rows = (
-            HostRows(X, rows.Y.copy(), rows.weights.copy())
-            if is_plain and table.is_single
-            else None
+        has_inference = is_plain and table.is_single
+        self._kept = (
+            (KeptMatrix(rows.X), rows.Y.copy(), rows.weights.copy()) if has_inference else None
         )
-        self._fingerprint = _fingerprint(X)
+
+    @property
+    def _rows(self) -> HostRows | None:
+        return self._kept and HostRows(self._kept[0].values, *self._kept[1:])
 
     @in_float64
     def _inference(self, cov: str) -> Inference:
@@ -93,11 +91,7 @@ class WithInference(LinearRegressor):
         if self._rows is None:
             raise ValueError(
                 "Standard errors hold only for one target, a smooth loss, and no penalty or "
-                "bound. Refit without them, or bootstrap with ensemble.bag."
-            )
-        if not np.array_equal(self._fingerprint, _fingerprint(self._rows.X)):
-            raise ValueError(
-                "X was changed in place after the fit, and inference needs it. Fit again."
+                "bound. Refit without them, or bootstrap with Bagging."
             )
         X, Y, weights = self._rows.whole()
         found = linear.infer(
@@ -110,11 +104,3 @@ class WithInference(LinearRegressor):
             cov=cov,
         )
         return to_numpy(found)
-
-
-def _fingerprint(X: np.ndarray) -> np.ndarray:
-    return (
-        X[:: max(len(X) // _FINGERPRINT_ROWS, 1)][:, :_FINGERPRINT_ROWS].copy()
-        if X.nbytes > _COPIED_BYTES
-        else X[:0]
-    )

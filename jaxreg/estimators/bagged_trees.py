@@ -6,10 +6,15 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.ensemble import bagging
+from jaxreg.estimators import _forest_statistics
 from jaxreg.estimators._base import check_integer
+from jaxreg.estimators._forest_statistics import Forest
+from jaxreg.estimators._intervals import tails
+from jaxreg.estimators._kept_rows import KeptMatrix
+from jaxreg.estimators._out_of_bag import Tally, draw_seed, padded_groups
 from jaxreg.estimators._runtime import (
     aligned_copy,
     compiled,
@@ -45,14 +50,21 @@ class _Group(NamedTuple):
 
 
 def _grow_group(
-    sample: Sample, seed: Any, numbers: Any, limits: Limits, *, plan: Plan, missing: Missing
+    sample: Sample,
+    groups: Any,
+    seed: Any,
+    numbers: Any,
+    limits: Limits,
+    *,
+    plan: Plan,
+    missing: Missing,
 ) -> _Group:
     def fit(bins: Binned, y: jax.Array, *, weights: jax.Array, key: jax.Array) -> Tree:
         grown = fitting.grow(bins, y, weights, key, limits, plan=plan, missing=missing)
         return fitting.complete(grown, bins, weights, plan=plan, missing=missing)
 
     keys = bagging.member_keys(jax.random.key(seed), numbers)
-    trees, predictions, unseen = bagging.fit_members(keys, fit, *sample)
+    trees, predictions, unseen = bagging.fit_members(keys, fit, *sample, groups)
     routers = trees.router.without_inner_values() if missing == "majority" else trees.router
     gains = jax.vmap(lambda tree: tree.gains)(trees)
     return _Group(routers, trees.n_nodes, gains, trees.status, predictions, unseen)
@@ -77,7 +89,6 @@ def _trimmed(routers: Router, trees: slice, n_nodes: int) -> Router:
 
 
 _compiled_grow_group = compiled(_grow_group, "plan", "missing")
-_add_members = compiled(bagging.add_members)
 _sum_of_predictions = compiled(bagging.sum_of_predictions)
 
 
@@ -122,19 +133,22 @@ class BaggedTrees(TreeRegressor):
         self.n_jobs = n_jobs
 
     @in_float64
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """With `groups`, one label per row, the bootstrap draws whole groups."""
         n_trees = check_integer("n_estimators", self.n_estimators, 1)
         limits = checked_limits(
             self.cp, self.max_depth, self.min_samples_split, self.min_samples_leaf
         )
-        seed = np.int64(check_random_state(self.random_state).randint(2**31 - 1))
+        seed = draw_seed(self.random_state)
         training = self._check_training(X, y, sample_weight)
         sample = self._sample(training)
         plan = fitting.make_plan(
             sample.bins, limits, max_features=self.max_features, order_levels="tree"
         )
-        most_nodes = 2 * bagging.most_distinct_rows(len(sample.y))
-        plan = replace(plan, max_nodes=min(plan.max_nodes, most_nodes))
+        groups = padded_groups(groups, len(training.y))
+        if groups is None:
+            most_nodes = 2 * bagging.most_distinct_rows(len(sample.y))
+            plan = replace(plan, max_nodes=min(plan.max_nodes, most_nodes))
         grow = partial(
             _compiled_grow_group,
             limits=fitting.without_idle_steps(limits),
@@ -146,7 +160,9 @@ class BaggedTrees(TreeRegressor):
         )
 
         def grow_from(first: int) -> tuple[_Group, list[Router]]:
-            group = to_numpy(grow(sample, seed, np.arange(first, first + per_call, dtype=np.int32)))
+            group = to_numpy(
+                grow(sample, groups, seed, np.arange(first, first + per_call, dtype=np.int32))
+            )
             if first + per_call > n_trees:
                 group = jax.tree.map(lambda stacked: stacked[: n_trees - first], group)
             raise_on_failure(group.status)
@@ -154,20 +170,16 @@ class BaggedTrees(TreeRegressor):
             starts = range(0, len(group.status), per_group)
             return group, [_trimmed(group.routers, slice(i, i + per_group), size) for i in starts]
 
-        routers, curve, gains = [], [], np.zeros(len(training.columns.items))
-        out_of_bag = bagging.no_members(len(sample.y), np.float64)
+        routers, gains = [], np.zeros(len(training.columns.items))
+        tally = Tally(training.y, training.weights)
         for group, trimmed in map_in_order(grow_from, range(0, n_trees, per_call), self.n_jobs):
-            out_of_bag, errors = _add_members(
-                out_of_bag, group.predictions, group.unseen, sample.y, sample.weights
-            )
+            tally.add(group.predictions, group.unseen)
             routers += trimmed
-            curve.append(errors)
             gains = sum(group.gains, gains)
 
-        self._routers = routers
-        self.oob_prediction_ = np.array(out_of_bag.prediction)[: len(training.y)]
-        self.oob_curve_ = np.concatenate(curve)
-        self.oob_rmse_ = float(self.oob_curve_[-1])
+        kept = KeptMatrix(training.X), training.y.copy(), training.weights.copy()
+        self._forest = Forest(routers, *kept, groups, seed)
+        tally.write_to(self)
         self.feature_importances_ = shares(gains)
         self._remember(training.columns)
         return self
@@ -184,6 +196,25 @@ class BaggedTrees(TreeRegressor):
             def of_group(routers: Router) -> np.ndarray:
                 return np.asarray(_sum_of_predictions(routers, queries, where=is_real))
 
-            return sum(map_in_order(of_group, self._routers, n_jobs))
+            return sum(map_in_order(of_group, self._forest.routers, n_jobs))
 
         return map_query_blocks(total, X) / len(self.oob_curve_)
+
+    @in_float64
+    def predict_quantiles(self, X: Any, q: Any) -> np.ndarray:
+        """Quantiles of y given each row of X: one per row, or (rows, len(q)) for a sequence."""
+        X, shares = self._check_queries(X), np.asarray(q, float)
+        if shares.ndim > 1 or not np.all((shares >= 0) & (shares <= 1)):
+            raise ValueError(f"q={q!r} is invalid. Give shares from 0 to 1, such as [0.05, 0.95].")
+        found = _forest_statistics.quantiles(self._forest, X, shares.ravel(), self.n_jobs)
+        return found.reshape(len(X), *shares.shape)
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> np.ndarray:
+        """Limits for a new y, from `predict_quantiles`."""
+        return self.predict_quantiles(X, tails(level))
+
+    @in_float64
+    def oob_permutation_importance(self) -> np.ndarray:
+        """Per column, the mean rise in a tree's out-of-bag squared error when it is shuffled."""
+        check_is_fitted(self)
+        return _forest_statistics.permutation_importance(self._forest, self.n_jobs)

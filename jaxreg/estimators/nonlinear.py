@@ -10,7 +10,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._numerics.algebra import MOST_ELIMINATED
@@ -22,6 +21,7 @@ from jaxreg.estimators._linear_base import RankWarning
 from jaxreg.estimators._loss_settings import checked_loss, checked_scale
 from jaxreg.estimators._nonlinear_inference import WithInference
 from jaxreg.estimators._numeric_base import Encoded
+from jaxreg.estimators._out_of_bag import draw_seed
 from jaxreg.estimators._runtime import (
     compiled,
     in_float64,
@@ -107,7 +107,7 @@ class NonlinearRegression(ManyTargets, WithInference):
         layout, start = self._starting_values(data)
         task, case = self._prepare(data, layout, start)
         if uses_optax:
-            key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
+            key = jax.random.key(draw_seed(self.random_state))
             found = fitting.descend(task, case, key, self.optimizer, self.batch_size, layout)
         elif start.ndim == 2:
             found = _solve_many(task, case, self.n_jobs)

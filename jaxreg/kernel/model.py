@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.implicit import differentiable_if
 from jaxreg._numerics.indexing import arange
-from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.inputs import as_matrix, is_traced
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
+from jaxreg._numerics.status import Status
 from jaxreg.kernel.local import Local, Smoother, evaluate
 from jaxreg.kernel.residuals import Evaluate, at_rows, in_data_order, residuals
 from jaxreg.kernel.table import Table, spatial_order
@@ -38,7 +40,11 @@ class KernelFit(eqx.Module):
         X, rows = as_matrix(X), self.smoother.table.X
         if X.shape[1] != rows.shape[1]:
             raise ValueError(f"X has {X.shape[1]} columns, but the fit has {rows.shape[1]}.")
-        return _in_any_order(self.smoother, X.astype(rows.dtype), with_variance)
+        found = _in_any_order(self.smoother, X.astype(rows.dtype), with_variance)
+        return found._replace(value=self._guarded(found.value), slope=self._guarded(found.slope))
+
+    def _guarded(self, values: Array) -> Array:
+        return differentiable_if(values, self.status == Status.OK) if is_traced(values) else values
 
     @property
     def robust_weights(self) -> Array:
@@ -47,11 +53,15 @@ class KernelFit(eqx.Module):
 
     def loo_predictions(self, run: Evaluate = evaluate) -> Array:
         """Each row's value with that row left out; NaN for a row of weight 0."""
-        return in_data_order(self.smoother.table, at_rows(self.smoother, run, True).value)
+        return self._guarded(
+            in_data_order(self.smoother.table, at_rows(self.smoother, run, True).value)
+        )
 
     def loo_error(self, run: Evaluate = evaluate) -> Array:
         """The weighted mean squared leave-one-out error."""
-        return _mean_square(self.smoother.table, at_rows(self.smoother, run, True).value)
+        return self._guarded(
+            _mean_square(self.smoother.table, at_rows(self.smoother, run, True).value)
+        )
 
     def noise(self, run: Evaluate = evaluate) -> Noise:
         """After robustness passes, sigma comes from the median residual. It has no gradient."""

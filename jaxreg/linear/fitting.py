@@ -291,8 +291,6 @@ def _differentiable(
     """`targets` and `penalties` have one row for each row of coefficients."""
     scales = jnp.broadcast_to(found.scale, found.level.shape)
 
-    # Unless checkpointed, a loop drops the implicit rule from second derivatives.
-    @jax.checkpoint
     def one(row: tuple[Any, ...]) -> tuple[Array, ...]:
         coef, level, found_scale, y, penalty = row
         fit = LinearFit(coef, level, found.origin, found_scale, None, None, None, found.status)

@@ -1,6 +1,7 @@
 """Plots of fitted estimators. Each takes `ax=` and returns it."""
 
 from jaxreg.plot._curves import cp_curve, importance, oob_curve
+from jaxreg.plot._dependence import partial_dependence
 from jaxreg.plot._fits import curve, curve_and_residuals
 from jaxreg.plot._linear import coefficient_path, cv_curve, diagnostics, loss_functions, residuals
 from jaxreg.plot._tree import tree
@@ -15,6 +16,7 @@ __all__ = [
     "importance",
     "loss_functions",
     "oob_curve",
+    "partial_dependence",
     "residuals",
     "tree",
 ]

@@ -62,7 +62,7 @@ def cp_curve(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def oob_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """The out-of-bag RMSE against the number of trees."""
-    curve = fitted(model, "oob_curve_", "Pass a BaggedTrees.")
+    curve = fitted(model, "oob_curve_", "Pass a BaggedTrees or a Bagging.")
     ax = axes(ax)
     ax.plot(np.arange(1, len(curve) + 1), curve, color=BLUE, marker="o", ms=4, markevery=[-1])
     ax.annotate(
@@ -73,7 +73,7 @@ def oob_curve(model: Any, *, ax: Axes | None = None) -> Axes:
         ha="center",
     )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="Trees", ylabel="Out-of-bag RMSE")
+    ax.set(xlabel="Members" if hasattr(model, "estimators_") else "Trees", ylabel="Out-of-bag RMSE")
     ax.grid(axis="y", alpha=0.3)
     return ax
 

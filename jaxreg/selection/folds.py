@@ -4,11 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxreg._numerics.indexing import arange
-from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.resampling import group_numbers
 
 
 def kfold(key: Array, n_rows: int, *, n_folds: int = 10, groups: Any = None) -> Array:
@@ -18,19 +17,12 @@ def kfold(key: Array, n_rows: int, *, n_folds: int = 10, groups: Any = None) -> 
     """
     unit, n_units = "rows", n_rows
     if groups is not None:
-        if np.shape(groups) != (n_rows,):
-            raise ValueError(
-                f"groups has shape {np.shape(groups)}. Give one label to each of {n_rows} rows."
-            )
-        if not is_traced(groups):
-            labels, groups = np.unique(np.asarray(groups), return_inverse=True)
-            unit, n_units = "groups", len(labels)
+        unit, (groups, n_units) = "groups", group_numbers(groups, n_rows)
     if not 2 <= n_folds <= n_units:
         raise ValueError(f"n_folds={n_folds} is invalid. Give from 2 to the {n_units} {unit}.")
     shuffled = jax.random.permutation(key, arange(n_rows))
     if groups is None:
         return shuffled % n_folds
     # Renaming the groups at random and ranking the names deals them out in random order.
-    _, group = jnp.unique(jnp.asarray(groups), return_inverse=True, size=n_rows)
-    _, turn = jnp.unique(shuffled[group], return_inverse=True, size=n_rows)
+    _, turn = jnp.unique(shuffled[groups], return_inverse=True, size=n_rows)
     return (turn % n_folds).astype(jnp.int32)

@@ -283,7 +283,7 @@ def _means_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Arr
     tree = lax.stop_gradient(tree)
     slices = Slices(tree.nodes.start, tree.nodes.count)
     means = partial(moments.means_of_routed_rows, tree.router.child, slices, tree.apply(X))
-    _, tangent = jax.jvp(means, (jnp.where(jnp.isfinite(y), y, 0), weights), tangents[:2])
-    return _differentiable_means(*primals), tangent * jnp.where(
-        tree.status == Status.OK, 1, jnp.nan
-    )
+    again, tangent = jax.jvp(means, (jnp.where(jnp.isfinite(y), y, 0), weights), tangents[:2])
+    exists = jnp.where(tree.status == Status.OK, 1, jnp.nan)
+    # Plain arithmetic, since a scan would drop this rule from second derivatives.
+    return tree.mean + (again - lax.stop_gradient(again)) * exists, tangent * exists

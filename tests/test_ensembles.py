@@ -1,0 +1,117 @@
+"""Bagging and stacking of any model, and the statistics of bagged trees."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize
+from sklearn.dummy import DummyRegressor
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.neighbors import KNeighborsRegressor
+
+from jaxreg import ensemble, linear
+from jaxreg.estimators import (
+    BaggedTrees,
+    Bagging,
+    KernelRegression,
+    LinearRegression,
+    Stacking,
+    UnseenLevelWarning,
+)
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(200, 3))
+Y = X @ [1, 2, 0] + X[:, 0] ** 2 / 2 + rng.normal(size=200)
+
+
+def test_bootstrap_intervals_are_about_the_classical_ones():
+    y = X @ [1, 2, 0] + np.random.default_rng(1).normal(size=200)
+    model, plain = Bagging(LinearRegression(), 400, 0).fit(X, y), LinearRegression().fit(X, y)
+    for kind in ("confidence", "prediction"):
+        widths = (np.diff(one.predict_interval(X, 0.9, kind)).mean() for one in (model, plain))
+        assert_allclose(*widths, rtol=0.12)
+    assert_allclose(
+        model.predict(X), np.mean([one.predict(X) for one in model.estimators_], axis=0)
+    )
+    left_out = plain.diagnostics()["loo_residual"]
+    assert_allclose(model.oob_rmse_, np.sqrt(np.mean(left_out**2)), rtol=0.01)
+
+
+def test_groups_widen_the_intervals_of_repeated_rows(x64):
+    rows, labels = np.repeat(np.arange(50), 4), np.repeat([f"lot {k}" for k in range(50)], 4)
+
+    def width(groups):
+        bagged = ensemble.bag(
+            jax.random.key(0), linear.fit, X[rows], Y[rows], groups=groups, n_models=300
+        )
+        return np.diff(bagged.interval(X)).mean()
+
+    assert 1.7 < width(labels) / width(None) < 2.4
+    model = Bagging(KNeighborsRegressor(1), 20, 0)
+    assert model.fit(X[rows], Y[rows]).oob_rmse_ < 0.4
+    assert model.fit(X[rows], Y[rows], groups=labels).oob_rmse_ > 1.2
+    with pytest.raises(ValueError, match="takes no sample_weight"):
+        model.fit(X, Y, np.arange(200))
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_a_label_that_no_member_saw_warns(timber):
+    X, y = timber
+    X.loc[0, "wood"] = "ash"
+    model = Bagging(LinearRegression(), 3, 0).fit(X, y)
+    assert np.isfinite(model.predict(X)).all()
+    assert 0.15 < np.isnan(model.oob_prediction_).mean() < 0.35
+    with pytest.warns(UnseenLevelWarning, match="elm"):
+        model.predict(X.assign(wood="elm"))
+
+
+def test_stacking_finds_the_best_convex_blend():
+    members = [
+        LinearRegression(),
+        KernelRegression(bandwidth=0.8),
+        DummyRegressor(strategy="constant", constant=9),
+    ]
+    folds = KFold(5, shuffle=True, random_state=0)
+    model = Stacking(members, cv=5).fit(X, Y)
+    held_out = np.column_stack([cross_val_predict(one, X, Y, cv=folds) for one in members])
+    expected = optimize.minimize(
+        lambda s: np.mean((Y - held_out @ s) ** 2),
+        np.ones(3) / 3,
+        bounds=[(0, 1)] * 3,
+        constraints={"type": "eq", "fun": lambda s: s.sum() - 1},
+        tol=1e-14,
+    )
+    assert_allclose(model.weights_, expected.x, atol=1e-6)
+    assert_allclose(
+        model.predict(X), model.weights_ @ [one.fit(X, Y).predict(X) for one in members]
+    )
+
+
+def test_a_model_that_adds_nothing_gets_zero_at_any_offset():
+    members = {"line": LinearRegression(), "mean": DummyRegressor(), "again": LinearRegression()}
+    model = Stacking(members).fit(X, X @ [1, 2, 3] + 1e9)
+    assert model.weights_[1] == pytest.approx(0, abs=1e-7)
+    assert_allclose(model.predict(X) - 1e9, X @ [1, 2, 3], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.estimators.UnseenLevelWarning")
+def test_forest_intervals_cover_the_ames_test_rows(ames):
+    X, y, X_test, y_test = ames
+    low, high = BaggedTrees(random_state=0).fit(X, y).predict_quantiles(X_test, [0.05, 0.95]).T
+    assert 0.87 <= np.mean((low <= y_test) & (y_test <= high)) <= 0.95
+
+
+def test_forest_quantiles_and_permutation_importance(timber):
+    X, _ = timber
+    y = 40.0 * (X["wood"] == "yew") + np.arange(200) / 200
+    weights = np.arange(200) % 3
+    model = BaggedTrees(200, max_depth=1, random_state=0).fit(X, y, weights)
+    is_yew, q = X["wood"] == "yew", [0, 0.33, 0.77, 1]
+    expected = [
+        np.quantile(np.repeat(y[rows], weights[rows]), q, method="inverted_cdf")
+        for rows in (~is_yew, is_yew)
+    ]
+    assert_array_equal(model.predict_quantiles(X, q), np.array(expected)[is_yew * 1])
+    assert model.predict_quantiles(X, 0.5).shape == (200,)
+    importance = model.oob_permutation_importance()
+    assert_allclose(importance, [0, 0, 2 * np.cov(y, fweights=weights)], rtol=0.06)
