@@ -22,6 +22,7 @@ class Conditions(NamedTuple):
     n_unknowns: int
     n_free: Array
     is_curved: Any  # whether more than a piecewise-linear loss's corners can fix the solution
+    jacobian: Any = None  # of the stationarity under squared loss, if it is at hand
 
 
 def step_and_scale(
@@ -57,7 +58,7 @@ def step_and_scale(
 
         linear_part, rest = lax.stop_gradient((jax.jacfwd(balance)(extra), balance(extra)))
         extra = jnp.linalg.lstsq(linear_part, -rest)[0]
-    root = as_root(equations, jnp.concatenate([no_step, extra]), exists)
+    root = as_root(equations, jnp.concatenate([no_step, extra]), exists, given.jacobian)
     has_scale = not isinstance(loss, PiecewiseLinear | Squared)
     return root[:size], found_scale * root[-1] if has_scale else found_scale
 

@@ -51,7 +51,7 @@ class _Block(NamedTuple):
     points: Array  # (columns, queries)
     pulled_in: Array  # the points that distances are taken from
     squared_radius: Array
-    own: Array  # the place of a row to leave out, or -1
+    own: Any  # the place of a row to leave out, or -1; None if there is none
 
 
 class _Frame(eqx.Module):
@@ -81,16 +81,18 @@ class _Frame(eqx.Module):
 
 
 @partial(jax.jit, static_argnames="with_variance")
-def evaluate(smoother: Smoother, queries: Array, own: Array, with_variance: bool = False) -> Local:
+def evaluate(smoother: Smoother, queries: Array, own: Any, with_variance: bool = False) -> Local:
     """Queries should be in spatial order. Those that are not finite are skipped, and give NaN."""
     n, (_, p, _) = len(queries), smoother.table.X.shape
     scale = tile_scale(len(smoother.table.y))
     size = min(tile_sizes.for_backend().kernel_queries * scale, round_up(n))
     is_real = jnp.isfinite(queries).all(axis=1)
-    blocks = [
-        jnp.pad(a, [(0, -n % size)] + [(0, 0)] * (a.ndim - 1)).reshape(-1, size, *a.shape[1:])
-        for a in (jnp.where(is_real[:, None], queries, 0), own, is_real)
-    ]
+    blocks = jax.tree.map(
+        lambda a: jnp.pad(a, [(0, -n % size)] + [(0, 0)] * (a.ndim - 1)).reshape(
+            -1, size, *a.shape[1:]
+        ),
+        [jnp.where(is_real[:, None], queries, 0), own, is_real],
+    )
 
     @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(_KEPT))
     def of_block(block: list[Array]) -> Array:
@@ -114,19 +116,19 @@ def evaluate(smoother: Smoother, queries: Array, own: Array, with_variance: bool
 
 
 def _fit_block(
-    smoother: Smoother, queries: Array, own: Array, is_real: Array, with_variance: bool
+    smoother: Smoother, queries: Array, own: Any, is_real: Array, with_variance: bool
 ) -> Array:
     table, window = smoother.table, smoother.window
     points = jnp.where(is_real[:, None], queries, take(queries, jnp.argmax(is_real))).T
     pulled_in = _pulled_in(table, window, points)
-    radii = squared_radii(table, window, pulled_in, own >= 0)
+    radii = squared_radii(table, window, pulled_in, is_real & (own is not None and own >= 0))
     block = _Block(points, pulled_in, checkpoint_name(radii, _KEPT), own)
     together, is_sound = _fit_together(smoother, block, with_variance)
     again = is_real & ~is_sound
 
     def with_the_rest() -> Array:
         each = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0)[..., None], block)
-        items = each, jnp.eye(len(own), dtype=points.dtype)
+        items = each, jnp.eye(len(again), dtype=points.dtype)
         alone = sum_over(partial(_fit_alone, with_variance), items, smoother, again)
         return jnp.where(again, alone, together)
 
@@ -179,7 +181,8 @@ def _fit_alone(with_variance: bool, item: tuple[_Block, Array], smoother: Smooth
     (block, one_hot), table = item, smoother.table
     rows, window, point = lax.stop_gradient((table.stacked, smoother.window, block.pulled_in))
     squares = jax.vmap(lambda X: window.squares(X, point)[:, 0])(rows.X)
-    squares = jnp.where((rows.weight > 0) & (rows.place != block.own), squares, jnp.inf)
+    is_other = block.own is None or rows.place != block.own
+    squares = jnp.where((rows.weight > 0) & is_other, squares, jnp.inf)
     tile = jnp.argmin(squares.min(axis=1))
     row = jnp.argmin(squares[tile])
     nearest = jnp.nan_to_num(squares[tile, row], posinf=0) * (1 / block.squared_radius)
@@ -229,7 +232,7 @@ def _of_tile(tile: Tile, frame: _Frame) -> Array:
     block = frame.block
     s = frame.window.squares(tile.X, block.pulled_in) * (1 / block.squared_radius)
     weights = frame.weigh(s)
-    if tile.place is not None:
+    if tile.place is not None and block.own is not None:
         weights = jnp.where(tile.place[:, None] == block.own, 0, weights)
     terms = polynomial.terms(frame.offsets(tile.X), frame.degree)
     pairs = polynomial.products(terms)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.implicit import differentiable_if
-from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_matrix, is_traced
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
@@ -76,7 +75,7 @@ class KernelFit(eqx.Module):
 @eqx.filter_jit
 def _in_any_order(smoother: Smoother, X: Array, with_variance: bool) -> Local:
     order = spatial_order(lax.stop_gradient(X), jnp.isfinite(X).all(axis=1))
-    found = evaluate(smoother, X[order], 0 * arange(len(X)) - 1, with_variance)
+    found = evaluate(smoother, X[order], None, with_variance)
     return jax.tree.map(lambda a: jnp.zeros_like(a).at[order].set(a, unique_indices=True), found)
 
 

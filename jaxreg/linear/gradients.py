@@ -11,9 +11,9 @@ from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status
 from jaxreg._optimality import Conditions, step_and_scale
 from jaxreg.linear.model import LinearFit
-from jaxreg.linear.rows import Chunk, DeviceRows
-from jaxreg.linear.scaling import scaling_of
-from jaxreg.losses import Loss
+from jaxreg.linear.rows import DeviceRows
+from jaxreg.linear.scaling import problem_of
+from jaxreg.losses import Loss, Squared
 
 
 def differentiable(
@@ -30,10 +30,11 @@ def differentiable(
 
     Coefficients at zero or at a bound stay there. A fit whose status is not OK has NaN gradients.
     """
-    X = jnp.where(jnp.isfinite(X), X, 0)
+    scaling, gram, _ = problem_of(
+        DeviceRows(*lax.stop_gradient((X, y[:, None], weights))), intercept
+    )
+    X = jnp.where(jnp.isfinite(X), X - fit.origin, 0)
     y = jnp.where(jnp.isfinite(y), y, 0)
-    fixed = lax.stop_gradient(Chunk(X, y[:, None], weights))
-    scaling = scaling_of(fixed, DeviceRows(*fixed).frame(), intercept)
     p, share = X.shape[1], weights / weights.sum()
     offset, spread, y_unit = scaling.anchor_offset[:p], scaling.spread[:p], scaling.spread[p]
     ratio = spread / y_unit
@@ -45,20 +46,28 @@ def differentiable(
         """The unknowns are scaled steps away from the fit: the coefficients, then the level."""
         coef = fit.coef + step[:p] / ratio
         level = intercept * (step[p] * y_unit - dot(offset, step[:p] / ratio))
-        return (y - fit.level) - dot(X - fit.origin, coef) - level
+        return (y - fit.level) - dot(X, coef) - level
 
     def stationarity(step: Array, slopes: Array, slope_unit: Array) -> Array:
         coef = fit.coef + step[:p] / ratio
         gradient = (
             penalty.l1 * jnp.sign(fit.coef)
             + penalty.l2 * coef
-            - dot(slopes, X - fit.origin - offset)
+            - (dot(slopes, X) - slopes.sum() * offset)
         )
         on_coef = jnp.where(is_free, gradient / (spread * slope_unit), (coef - corner) * ratio)
         return jnp.append(on_coef, jnp.where(intercept, -slopes.sum() / slope_unit, step[p]))
 
+    jacobian = None
+    if isinstance(loss, Squared) and gram is not None:
+        hessian = gram[:p, :p] + jnp.diag(held.l2 / spread / spread)
+        jacobian = jnp.where(
+            jnp.append(is_free, False)[:, None],
+            jnp.pad(hessian, (0, 1)),
+            jnp.eye(p + 1, dtype=y.dtype),
+        )
     conditions = Conditions(
-        residuals, stationarity, p + 1, is_free.sum() + intercept, held.l2.any()
+        residuals, stationarity, p + 1, is_free.sum() + intercept, held.l2.any(), jacobian
     )
     step, scale = step_and_scale(
         conditions, loss, share, y_unit, fit.scale, scale, fit.status == Status.OK
