@@ -5,8 +5,20 @@ from types import ModuleType
 
 from jaxreg import ensemble, kernel, linear, losses, nonlinear, selection, tree
 from jaxreg._numerics.status import Status
+from jaxreg.storage import load, save
 
-__all__ = ["Status", "ensemble", "kernel", "linear", "losses", "nonlinear", "selection", "tree"]
+__all__ = [
+    "Status",
+    "ensemble",
+    "kernel",
+    "linear",
+    "load",
+    "losses",
+    "nonlinear",
+    "save",
+    "selection",
+    "tree",
+]
 __version__ = "0.1.0"
 
 

@@ -32,7 +32,9 @@ def test_nonlinear(loss):
             model, np.ones(3), X, y, weights=weights, loss=LOSSES[loss](t), **settings
         )
 
-    check(fit, PENALTIES, step=1e-4, single_tolerance=5e-3)
+    # Off its corners such a fit has fewer digits, and a short step would difference their noise.
+    step = 1e-4 if loss in ("absolute", "quantile") else 1e-5
+    check(fit, PENALTIES, step=step, single_tolerance=5e-3)
 
 
 def test_kernel():

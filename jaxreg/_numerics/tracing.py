@@ -15,7 +15,7 @@ class Program:
     """Equal to any program that computes the same, which lets it share a compilation."""
 
     def __init__(self, function: Callable[..., Any], shapes: tuple[Any, ...], dtype: Any) -> None:
-        self._source = function, shapes, dtype
+        self.source = function, shapes, dtype
         closed = jax.make_jaxpr(lambda *args: jnp.asarray(function(*args), dtype))(
             *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
         )
@@ -34,7 +34,7 @@ class Program:
         return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _traced_again, (*self._source, jax.config.read("jax_enable_x64"))
+        return _traced_again, (*self.source, jax.config.read("jax_enable_x64"))
 
 
 def _traced_again(function: Any, shapes: tuple[Any, ...], dtype: Any, is_x64: bool) -> Program:
@@ -50,6 +50,14 @@ class Traced(eqx.Module):
 
     def __call__(self, *arrays: Array) -> Array:
         return jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *arrays)[0].reshape(())
+
+    def fingerprint(self) -> np.ndarray:
+        """Its values at a few fixed points, by which a saved model recognises it."""
+        _, shapes, dtype = self.program.source
+        rng, sizes = np.random.RandomState(0), np.geomspace(1e-3, 10, 9)
+        points = [(rng.uniform(0.5, 1.5, (*shape, 9)) * sizes).astype(dtype) for shape in shapes]
+        with jax.enable_x64(dtype == np.float64 or jax.config.read("jax_enable_x64")):
+            return np.asarray(jax.jit(jax.vmap(self.__call__, -1))(*points))
 
     def elementwise(self, values: Array) -> Array:
         return jnp.vectorize(self.__call__)(values)

@@ -2,6 +2,7 @@
 
 from jaxreg.estimators._columns import UnseenLevelWarning
 from jaxreg.estimators._linear_base import RankWarning
+from jaxreg.estimators._progress import show_progress
 from jaxreg.estimators._summary import Summary
 from jaxreg.estimators.bagged_trees import BaggedTrees
 from jaxreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
@@ -36,4 +37,5 @@ __all__ = [
     "Stacking",
     "Summary",
     "UnseenLevelWarning",
+    "show_progress",
 ]

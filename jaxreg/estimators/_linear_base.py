@@ -14,6 +14,7 @@ from jaxreg.estimators._base import check_flag
 from jaxreg.estimators._columns import listed
 from jaxreg.estimators._design import Design
 from jaxreg.estimators._host_rows import HostRows
+from jaxreg.estimators._limits import refuse_if_too_large
 from jaxreg.estimators._numeric_base import NumericRegressor
 from jaxreg.estimators._runtime import raise_on_failure, to_numpy
 from jaxreg.linear.fitting import single_target
@@ -66,6 +67,12 @@ class LinearRegressor(NumericRegressor):
                 "Every column of X has a single level, so there is nothing to fit. "
                 "Add a column that varies."
             )
+        (n, p), remedy = matrix.shape, "Use fewer columns or levels, or a tree."
+        refuse_if_too_large(
+            48 * min(n, p) ** 2 + 24 * n * p * (p > n),
+            f"A linear fit of {n:,} x {p:,} values",
+            remedy,
+        )
         n_jobs = getattr(self, "n_jobs", None) or -1
         return Table(design, HostRows(matrix, y.reshape(len(y), -1), weights, n_jobs), y.ndim == 1)
 

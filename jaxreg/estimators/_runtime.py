@@ -15,6 +15,7 @@ import numpy as np
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._program_cache import release_if_crowded
+from jaxreg.estimators._progress import tracked
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -110,10 +111,14 @@ def map_in_order(
 ) -> Generator[Result, None, None]:
     """`map` on threads, since one compiled loop uses one core. Few results wait at a time."""
     n_threads = thread_count(n_jobs)
-    if n_threads == 1:
-        yield from map(function, items)
-        return
+    return tracked(
+        map(function, items) if n_threads == 1 else _on_threads(function, items, n_threads), items
+    )
 
+
+def _on_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+) -> Generator[Result, None, None]:
     def scoped(item: Item) -> Result:
         with jax.enable_x64(True):
             return function(item)
@@ -128,7 +133,7 @@ def map_in_order(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for running tasks.
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -14,6 +14,7 @@ from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._forest_statistics import Forest
 from jaxreg.estimators._intervals import tails
 from jaxreg.estimators._kept_rows import KeptMatrix
+from jaxreg.estimators._limits import refuse_if_too_large
 from jaxreg.estimators._out_of_bag import Tally, draw_seed, padded_groups
 from jaxreg.estimators._runtime import (
     aligned_copy,
@@ -141,6 +142,13 @@ class BaggedTrees(TreeRegressor):
         )
         seed = draw_seed(self.random_state)
         training = self._check_training(X, y, sample_weight)
+        n_rows = len(training.y)
+        n_nodes = min(n_rows / int(limits.min_leaf), 2.0 ** min(int(limits.max_depth) + 1, 40))
+        refuse_if_too_large(
+            16 * n_nodes * n_trees * (self.cp == 0),
+            f"{n_trees:,} trees on {n_rows:,} rows",
+            "Lower n_estimators or max_depth, or raise min_samples_leaf.",
+        )
         sample = self._sample(training)
         plan = fitting.make_plan(
             sample.bins, limits, max_features=self.max_features, order_levels="tree"
