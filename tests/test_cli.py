@@ -1,22 +1,32 @@
+import io
 import os
 import re
 import subprocess
 import sys
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
-from jaxreg.cli import candidates, tables
+from jaxreg.cli import candidates, reading, tables
 from jaxreg.cli.app import app
+from jaxreg.datasets import load_ames
+from jaxreg.estimators import LinearRegression
 
 
 def run(tmp_path, *arguments):
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    command = [sys.executable, "-m", "jaxreg", "compare", *map(str, arguments)]
+    command = [sys.executable, "-m", "jaxreg", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+def invoke(*arguments):
+    """In this process, which has its programs compiled."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 @pytest.fixture
@@ -30,8 +40,8 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
     table.loc[:4, "price"] = None
     table.loc[10, "area"] = table.loc[11, "wood"] = None
     table.rename(columns={"price": "[/price]"}).to_csv(tmp_path / "it's [1].csv", index=False)
-    result = run(
-        tmp_path,
+    printed = invoke(
+        "compare",
         tmp_path / "it's [1].csv",
         "--target",
         "[/price]",
@@ -40,7 +50,6 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
         "--plots",
         tmp_path / "out",
     )
-    assert result.returncode == 0, result.stderr
     for line in (
         "195 rows and 3 predictors",
         "5 rows without a target",
@@ -48,8 +57,8 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
         "identifiers: id",
         "in [/price]",
     ):
-        assert line in result.stdout
-    rows = re.findall(r"^ +\d+ +(\S.*?) +([\d.]+) +[\d.]+ +[\d.]+ *$", result.stdout, re.MULTILINE)
+        assert line in printed
+    rows = re.findall(r"^ +\d+ +(\S.*?) +([\d.]+) +[\d.]+ +[\d.]+ *$", printed, re.MULTILINE)
     errors = [float(error) for _, error in rows]
     assert errors == sorted(errors)
     assert rows[-1][0] == "Mean (baseline)"
@@ -60,13 +69,11 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
     assert {"tree", "cp", "oob", "importance", "lasso-path", "lasso-cv", "residuals"} <= {
         path.stem for path in (tmp_path / "out").iterdir()
     }
-    if sys.platform == "linux":
-        assert any((tmp_path / "cache" / "jaxreg" / "jax").iterdir())
 
 
 def test_a_mistake_gives_one_line(table, tmp_path):
     table.to_csv(tmp_path / "a.csv", index=False)
-    result = run(tmp_path, tmp_path / "a.csv", "--target", "Price")
+    result = run(tmp_path, "compare", tmp_path / "a.csv", "--target", "Price")
     assert result.returncode == 1
     assert result.stderr.splitlines()[-1].startswith(
         "Error: There is no column 'Price'. The closest names are 'price'"
@@ -94,7 +101,7 @@ def test_files_as_people_save_them(table, tmp_path, saved):
     table = table.replace({"wood": {"oak": "None"}})
     table.loc[7, "area"] = None
     table.to_csv(tmp_path / "a.csv", index=False, **saved)
-    found = tables.read(tmp_path / "a.csv", encoding="utf-8", decimal_comma="decimal" in saved)
+    found = reading.read(tmp_path / "a.csv", reading.Dialect(decimal_comma="decimal" in saved))
     pd.testing.assert_frame_equal(found, table, check_dtype=False)
 
 
@@ -104,7 +111,7 @@ def test_numbers_never_become_categories_silently(table, value):
     table.loc[150, "area"] = value
     with pytest.raises(ValueError, match=f"'area' is mostly numbers, but '{re.escape(value)}'"):
         tables.prepare(table, "price", [], [])
-    assert tables.prepare(table, "price", [], ["area"])[0]["area"].dtype == "category"
+    assert value in tables.prepare(table, "price", [], ["area"]).X["area"].tolist()
 
 
 def test_a_total_row_is_refused(table):
@@ -120,3 +127,116 @@ def test_gaps_are_filled_from_the_training_rows_alone():
     models, [note] = candidates.candidates(X, 3, seed=0)
     assert "Huber" not in models
     assert "3 columns need more rows" in note
+
+
+def predicted(*arguments):
+    return pd.read_csv(io.StringIO(invoke("predict", *arguments)), skip_blank_lines=False)
+
+
+def test_fit_and_predict_in_new_processes(table, tmp_path):
+    data, model = tmp_path / "a.csv", tmp_path / "model"
+    table = table.assign(zip=["007", "7", "7.0", "12"] * 50, share=np.arange(200) % 3 + 1)
+    table.to_csv(data, index=False)
+    options = "--target", "price", "--category", "zip", "--weight", "share", "--out", model
+    assert "zip_7.0" in run(tmp_path, "fit", data, *options).stdout
+    # On their own, these labels would be read as the number 7.
+    new = table[table["zip"] == "007"].head(4).assign(area=[5, None, 15, 20])
+    new[["zip", "wood", "age", "area"]].to_csv(data, index=False)
+    result = run(tmp_path, "predict", model, data)
+    assert result.stderr.endswith("Warning: 1 rows have gaps and no prediction, from row 2.\n")
+    fitted = LinearRegression().fit(
+        table.drop(columns=["price", "share"]), table["price"], table["share"]
+    )
+    found = pd.read_csv(io.StringIO(result.stdout))
+    assert_allclose(found.dropna()["prediction"], fitted.predict(new.dropna()))
+    assert_allclose(found.loc[[0, 2, 3], ["lower", "upper"]], fitted.predict_interval(new.dropna()))
+    if sys.platform == "linux":
+        assert any((tmp_path / "cache" / "jaxreg" / "jax").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "shown", "n_columns"),
+    [
+        ("lasso", "select=1se", "Chosen alpha", 1),
+        ("robust", "loss=bisquare", "Std. Error", 3),
+        ("robust", "l2=1e-6", "(Intercept)", 1),
+        ("kernel", "degree=1", "Bandwidths", 3),
+        ("tree", "cp=0.001", "area", 1),
+        ("bagged-trees", "n_estimators=20", "Out-of-bag", 3),
+    ],
+)
+def test_each_kind_of_model_is_described_and_applied(
+    table, tmp_path, name, setting, shown, n_columns
+):
+    data, model = tmp_path / "a.csv", tmp_path / "model"
+    table.to_csv(data, index=False)
+    assert shown in invoke(
+        "fit", data, "--target", "price", "--model", name, "--set", setting, "--out", model
+    )
+    found = predicted(model, data)
+    assert found.shape == (200, n_columns)
+    assert np.corrcoef(found["prediction"], table["price"])[0, 1] > 0.97
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model", "forrest"], "Choose from linear"),
+        (["--set", "alfa=1"], "fit_intercept"),
+        (["--model", "lasso", "--set", "eps=small"], "wrong type"),
+        (["--weight", "wood"], "Choose a numeric one"),
+        (["--out", "a.csv"], "overwrite the input"),
+        (["--out", "nowhere/model"], "folder that exists"),
+        ([], "'area' has gaps.*--complete-rows"),
+    ],
+)
+def test_mistakes_in_fit_are_named(table, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    table.assign(area=table["area"].where(bool(options) | (table.index > 0))).to_csv(
+        "a.csv", index=False
+    )
+    with pytest.raises(ValueError, match=message):
+        invoke("fit", "a.csv", "--target", "price", *options)
+
+
+AMES_COLUMNS = ["Gr_Liv_Area", "Latitude", "Mas_Vnr_Type", "Central_Air", "Sold", "Sale_Price"]
+WAYS = {
+    "semicolons": ({"sep": ";", "decimal": ","}, ["--decimal-comma"], "decimal-comma"),
+    "windows": ({"sep": "\t", "lineterminator": "\r\n", "encoding": "utf-8-sig"}, [], None),
+    "latin-1": ({"encoding": "latin-1"}, ["--encoding", "latin-1"], "--encoding"),
+    "utf-16": ({"encoding": "utf-16", "sep": "\t"}, ["--encoding", "utf-16"], "--encoding"),
+    "dates": ({"date_format": "%d/%m/%Y"}, ["--date-format", "%d/%m/%Y"], "--date-format"),
+    "title": ({}, [], None),
+    "padded title": ({}, ["--skip", 2], "--skip"),
+    "blank rows": ({"na_rep": "NA"}, [], None),
+    "parquet": ({}, [], None),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_ames_however_it_is_saved(way, tmp_path):
+    ames = load_ames().replace({"Mas_Vnr_Type": {"Stone": "Grès"}})
+    dates = pd.to_datetime(
+        ames[["Year_Sold", "Mo_Sold"]].set_axis(["year", "month"], axis=1).assign(day=2)
+    )
+    ames = ames.assign(Sold=dates, Sale_Price=ames["Sale_Price"].mask(ames.index == 9))[
+        AMES_COLUMNS
+    ]
+    (saved, options, hint), data, model = WAYS[way], tmp_path / "a.csv", tmp_path / "model"
+    ames.to_csv(data, index=False, **saved)
+    if way == "parquet":
+        data = tmp_path / "a.parquet"
+        duckdb.from_df(ames).write_parquet(str(data))
+    elif "title" in way:
+        data.write_bytes(
+            (b"Sales\n\n" if way == "title" else b"Sales,,,,,\n,,,,,\n") + data.read_bytes()
+        )
+    elif way == "blank rows":
+        data.write_bytes(data.read_bytes().replace(b"\n", b"\n\n", 40) + b"\n\n")
+    if hint:
+        with pytest.raises(ValueError, match=hint):
+            invoke("fit", data, "--target", "Sale_Price")
+    assert "2,929 rows" in invoke("fit", data, "--target", "Sale_Price", "--out", model, *options)
+    X, y = ames.drop(columns="Sale_Price"), ames["Sale_Price"]
+    expected = LinearRegression().fit(X[y.notna()], y.dropna()).predict(X)
+    assert_allclose(predicted(model, data, *options)["prediction"], expected)

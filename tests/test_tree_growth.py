@@ -111,9 +111,7 @@ def test_extreme_rows_do_not_disturb_the_rest(long_table, trouble):
 def test_tile_sizes_do_not_change_the_tree(long_table, monkeypatch):
     X, y, w = long_table
     expected = tree.fit_unpruned(X, y, weights=w, max_depth=9)
-    monkeypatch.setattr(
-        tiles, "for_backend", lambda: tiles.Tiles(1 << 17, 1 << 15, 1 << 13, 1 << 10, 1 << 20)
-    )
+    monkeypatch.setattr(tiles, "for_backend", lambda: tiles.GPU)
     found = tree.fit_unpruned(X, y, weights=w, max_depth=9)
     assert_array_equal(found.router.links, expected.router.links)
     assert_array_equal(found.router.threshold, expected.router.threshold)

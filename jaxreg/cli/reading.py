@@ -4,6 +4,7 @@ import glob
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
@@ -26,7 +27,7 @@ def read(path: Path, dialect: Dialect, as_text: Collection[str] = ()) -> pd.Data
         raise ValueError(f"There is no file {path}.")
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         try:
-            table = _relation(database, path, dialect, as_text).df()
+            table = _opened(database, path, dialect, as_text).df()
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split())[:300]
             raise ValueError(
@@ -40,24 +41,33 @@ def read(path: Path, dialect: Dialect, as_text: Collection[str] = ()) -> pd.Data
     return table
 
 
-def _relation(
+def _opened(
     database: duckdb.DuckDBPyConnection, path: Path, dialect: Dialect, as_text: Collection[str]
-) -> duckdb.DuckDBPyRelation:
+) -> Any:
     literal = glob.escape(str(path.resolve()))
     if path.suffix.lower() in (".parquet", ".pq"):
         return database.read_parquet(literal)
     # Types guessed from a sample would round later decimals and drop later rows. A guessed date
     # format could swap days and months.
-    options: dict = {
+    options: dict[str, Any] = {
         "header": True,
         "sample_size": -1,
-        "na_values": _GAPS,
+        "nullstr": _GAPS,
         "encoding": dialect.encoding,
-        "decimal": "," if dialect.decimal_comma else ".",
-        "date_format": dialect.date_format,
+        "decimal_separator": "," if dialect.decimal_comma else ".",
+        "dateformat": dialect.date_format,
         "auto_type_candidates": ["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"],
-        "skiprows": dialect.skip,
     }
-    relation = database.read_csv(literal, **options)
-    types = {name: "VARCHAR" for name in relation.columns if name in as_text}
-    return database.read_csv(literal, **options, dtype=types) if types else relation
+    if dialect.date_format != ISO_DATE:
+        options["timestampformat"] = dialect.date_format
+    options |= {} if dialect.skip is None else {"skip": dialect.skip}
+
+    def query(verb: str, options: dict[str, Any]) -> Any:
+        settings = "".join(f", {name} = ${name}" for name in options)
+        return database.execute(
+            f"{verb} FROM read_csv($path{settings})", options | {"path": literal}
+        )
+
+    names = [row[0] for row in query("DESCRIBE", options).fetchall()] if as_text else []
+    types = {name: "VARCHAR" for name in names if name in as_text}
+    return query("", options | ({"types": types} if types else {}))
