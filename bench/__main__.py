@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -22,13 +23,20 @@ def main() -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("bench/results"), help="folder for the results"
     )
+    parser.add_argument(
+        "--device", choices=("cpu", "gpu"), default="cpu", help="for jaxreg and the GPU peers"
+    )
     arguments = parser.parse_args()
+    # Contenders start in processes of their own, which read these.
+    os.environ["JAX_PLATFORMS"] = "cuda" if arguments.device == "gpu" else "cpu"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    usual = [name for name in JOBS if arguments.device == "gpu" or not name.startswith("gpu-")]
     if unknown := [name for name in arguments.jobs if name not in JOBS]:
         parser.error(f"unknown job {unknown[0]!r}; choose from {', '.join(JOBS)}")
 
     machine, summaries = report.hardware(), []
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for name in arguments.jobs or JOBS:
+    for name in arguments.jobs or usual:
         job = JOBS[name]
         print(f"{name}: {job.about}", file=sys.stderr)
         peers = [peer for peer in job.peers if arguments.peers is None or peer in arguments.peers]

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,19 +16,17 @@ from jaxreg import estimators as est
 
 
 def delay(model: Any, data: Data) -> str:
-    """The signal comes a third of the way through a fit."""
+    """The signal comes halfway through a fit."""
     model.fit(data.X, data.y)
     start = time.perf_counter()
     model.fit(data.X, data.y)
     whole = time.perf_counter() - start
-    threading.Timer(whole / 3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(whole / 2, os.kill, (os.getpid(), signal.SIGINT)).start()
     start = time.perf_counter()
-    try:
+    with suppress(KeyboardInterrupt):
         model.fit(data.X, data.y)
         time.sleep(whole)
-    except KeyboardInterrupt:
-        pass
-    return f"a fit of {whole:.1f} s stopped after {time.perf_counter() - start - whole / 3:.2f} s"
+    return f"a fit of {whole:.1f} s stopped after {time.perf_counter() - start - whole / 2:.2f} s"
 
 
 def main() -> None:
@@ -35,8 +34,9 @@ def main() -> None:
     for model, make_data in (
         (est.RegressionTree(0, 2), lambda: friedman(1_000_000)),
         (est.BaggedTrees(20), lambda: friedman(300_000)),
-        (est.LassoCV(), lambda: linear(1000, 10_000, 50)),
+        (est.LassoCV(), lambda: linear(500, 10_000, 50)),
         (est.QuantileRegression(), lambda: linear(20_000, 400, 50, tails=3)),
+        (est.RobustRegression("bisquare", l1=1e-3), lambda: linear(7000, 1000, 50, tails=3)),
         (est.Loess(robust_iterations=1), lambda: waves(20_000, 2)),
         (curve, lambda: curves(200_000)),
     ):

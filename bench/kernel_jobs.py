@@ -36,7 +36,8 @@ def keops(data: Data) -> Work:
 
     def predict(data: Data) -> np.ndarray:
         queries, rows = (LazyTensor(a / BANDWIDTH) for a in (data.X_test[:, None], data.X[None]))
-        sums = (-queries.sqdist(rows) / 2).exp() @ np.column_stack([data.y, np.ones(len(data.y))])
+        values = LazyTensor(np.column_stack([data.y, np.ones(len(data.y))])[None])
+        sums = ((-queries.sqdist(rows) / 2).exp() * values).sum(axis=1, backend="CPU")
         return sums[:, 0] / sums[:, 1]
 
     predict(Data(*(a[:10] for a in data)))  # It compiles too.

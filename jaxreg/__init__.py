@@ -3,12 +3,13 @@
 from importlib import import_module
 from types import ModuleType
 
-from jaxreg import ensemble, kernel, linear, losses, nonlinear, selection, tree
+from jaxreg import devices, ensemble, kernel, linear, losses, nonlinear, selection, tree
 from jaxreg._numerics.status import Status
 from jaxreg.storage import load, save
 
 __all__ = [
     "Status",
+    "devices",
     "ensemble",
     "kernel",
     "linear",

@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxreg._numerics import tiles
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up
+from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
 
 
 def chunk_rows(n_columns: int) -> int:
@@ -18,7 +19,18 @@ def chunk_rows(n_columns: int) -> int:
 def reduce_chunks(
     function: Callable[..., Any], merge: Callable[[Any, Any], Any], rows: Any, n_columns: int
 ) -> Any:
-    """Merge `function(*chunk)` in order. The last of the arrays in `rows` is their weights."""
+    """Merge `function(*chunk)` in order. The last of the arrays in `rows` is their weights.
+
+    Rows that are split over devices are merged on each, and only the results travel.
+    """
+    if (mesh := mesh_of(rows[0])) is not None:
+
+        def of_shard(rows: Any) -> Any:
+            each = lax.all_gather(reduce_chunks(function, merge, rows, n_columns), ROWS)
+            first, rest = (jax.tree.map(lambda a, k=k: a[k], each) for k in (0, slice(1, None)))
+            return lax.scan(lambda total, part: (merge(total, part), None), first, rest)[0]
+
+        return on_shards(of_shard, mesh, SPLIT, WHOLE)(tuple(rows))
     n_rows, size = len(rows[-1]), chunk_rows(n_columns)
     if n_rows <= size:
         return function(*rows)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg._numerics.sharding import on_row_mesh
+
 # Rounding to float32 may move a value by this share of its column's range.
 _NARROWING_TOLERANCE = 1e-3
 
@@ -17,22 +19,27 @@ def is_traced(*values: Any) -> bool:
 
 
 def as_float(values: Any, name: str) -> Array:
-    """`values` as float32 or float64, refusing host data that float32 would collapse."""
-    widest = jax.dtypes.canonicalize_dtype(np.float64)
-    values = values if isinstance(values, Array) else _host_array(values)
+    """`values` as float32 or float64. An array that is on a device stays there."""
+    if isinstance(values, list) and is_traced(values):
+        values = jnp.asarray(values)
+    if not isinstance(values, Array):
+        return jnp.asarray(as_host_float(values, name))
+    return on_row_mesh(jnp.asarray(values, _float_type(values, name)))
+
+
+def as_host_float(values: Any, name: str) -> np.ndarray:
+    """The same in NumPy, refusing data that float32 would collapse."""
+    values = np.asarray(values)
+    dtype = _float_type(values, name)
+    if dtype == np.float32 and values.dtype != np.float32:
+        _refuse_collapse(values.astype(np.float64), name)
+    return values.astype(dtype, copy=False)
+
+
+def _float_type(values: Any, name: str) -> Any:
     if np.issubdtype(values.dtype, np.complexfloating):
         raise ValueError(f"{name} is complex. Pass real numbers.")
-    if not isinstance(values, Array) and values.dtype != np.float32 and widest == np.float32:
-        _refuse_collapse(values.astype(np.float64), name)
-    return jnp.asarray(values, np.float32 if values.dtype == np.float32 else widest)
-
-
-def _host_array(values: Any) -> Any:
-    return (
-        jnp.asarray(values)
-        if isinstance(values, list) and is_traced(values)
-        else np.asarray(values)
-    )
+    return np.float32 if values.dtype == np.float32 else jax.dtypes.canonicalize_dtype(np.float64)
 
 
 def _refuse_collapse(values: np.ndarray, name: str) -> None:

@@ -38,7 +38,7 @@ def repeat(
     if is_traced(state, reads):
         return lax.while_loop(condition, step, state)
     while condition(state):
-        state = step(state)
+        state = jax.block_until_ready(step(state))
     return state
 
 

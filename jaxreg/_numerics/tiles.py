@@ -15,6 +15,7 @@ class Tiles:
     kernel_rows: int  # training rows weighed per step
     kernel_queries: int  # queries that they are weighed for
     curve_values: int  # derivatives held for the curves that are fitted side by side
+    is_parallel: bool  # whether a step is dear however little it does, so no loop may be scalar
 
 
 # A CPU wants its working set in cache. A GPU wants few, wide launches.
@@ -27,6 +28,7 @@ CPU = Tiles(
     kernel_rows=1 << 7,
     kernel_queries=1 << 6,
     curve_values=1 << 13,
+    is_parallel=False,
 )
 GPU = Tiles(
     histogram_cells=1 << 22,
@@ -37,6 +39,7 @@ GPU = Tiles(
     kernel_rows=1 << 11,
     kernel_queries=1 << 10,
     curve_values=1 << 25,
+    is_parallel=True,
 )
 
 

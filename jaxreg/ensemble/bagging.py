@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take, true_positions
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.resampling import group_numbers
+from jaxreg._numerics.sharding import WHOLE, on_shards
 from jaxreg._numerics.status import data_status, first_failure
 
 
@@ -64,22 +66,26 @@ def bag(
     weights: Any = None,
     n_models: int = 100,
     groups: Any = None,
+    devices: Any = None,
 ) -> Bagged:
     """Call `fit(X, y, weights=...)` on `n_models` bootstrap samples and average the results.
 
     A sample is a weight vector: each row's weight times the number of times it was drawn. A fit
     with a `key` argument gets one of its own. For trees, pass `tree.fit_unpruned` and
     `tree.bin(X)`, so that all members share one set of bins. With `groups`, one label per row,
-    whole groups are drawn.
+    whole groups are drawn. With `devices`, each fits its share of the members.
     """
     if not isinstance(n_models, int | np.integer) or n_models < 1:
         raise ValueError(f"n_models={n_models!r} is invalid. Give a positive integer.")
     X = as_model_input(X)
     y, weights = as_target(y, weights, X.shape[0])
     groups = None if groups is None else group_numbers(groups, len(y))[0]
-    models, predictions, unseen = fit_members(
-        member_keys(key, arange(n_models)), fit, X, y, weights, groups
-    )
+    mesh = None if devices is None else Mesh(np.ravel(devices), ("models",))
+    keys = member_keys(key, arange(n_models + (0 if mesh is None else -n_models % mesh.size)))
+    each = PartitionSpec("models")
+    run = on_shards(lambda keys, data: fit_members(keys, fit, *data), mesh, (each, WHOLE), each)
+    members = (run if mesh is None else jax.jit(run))(keys, (X, y, weights, groups))
+    models, predictions, unseen = jax.tree.map(lambda stacked: stacked[:n_models], members)
     out_of_bag, curve = add_members(no_members(len(y), y.dtype), predictions, unseen, y, weights)
     return Bagged(
         models, out_of_bag.prediction, curve, first_failure(data_status(y, weights), models.status)

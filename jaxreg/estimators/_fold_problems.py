@@ -1,15 +1,19 @@
 """The least-squares problems of a cross-validation, from one pass over X."""
 
 import itertools
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxreg._numerics import tiles
+from jaxreg._numerics.penalty import Penalty
 from jaxreg.estimators._folds import Split
 from jaxreg.estimators._host_rows import HostRows
-from jaxreg.estimators._runtime import map_in_order
-from jaxreg.linear import held_out
+from jaxreg.estimators._runtime import map_in_order, to_numpy
+from jaxreg.linear import held_out, penalized, squared
 from jaxreg.linear import rows as sums
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.scaling import Problem, is_wide, problem_of, tall_problem
@@ -49,6 +53,33 @@ class Folds:
         if is_wide(self.rows.shape):
             return problem_of(self.rows.subset(self.splits[number][0]), self.intercept, self.frame)
         return tall_problem(self.trains[number], self.frame, self.intercept)
+
+    def paths(
+        self, unit: Penalty, standardize: bool, alphas: np.ndarray, starts: Any, max_iter: int
+    ) -> list[LinearFit]:
+        """Each split's path and then that of all rows: on threads, or on a GPU in one batch."""
+        numbers, room = range(len(self.splits) + 1), penalized.default_working_set(self.rows.shape)
+
+        def problem(number: int) -> Problem:
+            return self.problem(number) if number < len(self.splits) else self.whole
+
+        def of_number(number: int) -> LinearFit:
+            arguments = problem(number), unit, standardize, alphas, starts[number], max_iter
+            fits = squared.with_enough_room(
+                lambda size: penalized.solve_path(*arguments, max_active=size), room
+            )
+            return to_numpy(fits)
+
+        sizes, p = tiles.for_backend(), self.rows.shape[1]
+        fits_one_batch = len(numbers) * len(alphas) * p**2 <= 4 * sizes.matrix_values
+        if not (sizes.is_parallel and fits_one_batch) or is_wide(self.rows.shape):
+            return list(map_in_order(of_number, numbers, self.rows.n_jobs))
+        stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *map(problem, numbers))
+        solve = jax.vmap(
+            partial(penalized.solve_path, max_active=room), (0, None, None, None, 0, None)
+        )
+        fits = to_numpy(solve(stacked, unit, standardize, alphas, np.array(starts), max_iter))
+        return [jax.tree.map(lambda a, k=k: a[k], fits) for k in numbers]
 
     def errors(self, number: int, fits: LinearFit) -> np.ndarray:
         """The weighted mean squared error of each row of coefficients on a split's test rows."""

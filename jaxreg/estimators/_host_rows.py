@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg._numerics import loops
 from jaxreg._numerics.chunks import chunk_rows
 from jaxreg.estimators._runtime import aligned_empty, map_in_order, thread_count, training_size
 from jaxreg.linear.rows import FRAME_ROWS, Chunk, Frame, frame_of
@@ -44,9 +45,7 @@ class HostRows:
     def repeat(
         self, condition: Callable[[Any], Any], step: Callable[[Any], Any], state: Any
     ) -> Any:
-        while condition(state):
-            state = step(state)
-        return state
+        return loops.repeat(condition, step, state, ())
 
     def serial(self) -> "HostRows":
         """For a caller that already runs on one of several threads."""

@@ -5,14 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.resampling import select_simplest
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import check_integer
-from jaxreg.estimators._runtime import to_numpy
-from jaxreg.linear import penalized, squared
 from jaxreg.linear.model import LinearFit
-from jaxreg.linear.scaling import Problem
 
 _MOST_DECADES = 16
 _SAME_ERROR = 1e-7  # a relative difference that counts as none
@@ -83,23 +79,6 @@ def search(
         curve = _joined(curve, evaluate(curve.alphas[-1] * steps))
     curve = curve.rows(slice(max(n_first, first_tied(curve) + 1 + 2 * margin)))
     return curve._replace(error=np.maximum(curve.error, curve.error[first_tied(curve)]))
-
-
-def solve_path(
-    problem: Problem,
-    shape: tuple[int, ...],
-    unit: Penalty,
-    standardize: bool,
-    alphas: np.ndarray,
-    start: np.ndarray,
-    max_iter: int,
-) -> LinearFit:
-    def run(size: int) -> LinearFit:
-        return penalized.solve_path(
-            problem, unit, standardize, alphas, start, max_iter, max_active=size
-        )
-
-    return to_numpy(squared.with_enough_room(run, penalized.default_working_set(shape)))
 
 
 def fold_curve(alphas: np.ndarray, errors: np.ndarray, **detail: np.ndarray) -> Curve:

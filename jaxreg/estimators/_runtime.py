@@ -11,9 +11,11 @@ from typing import Any, TypeVar, cast
 import jax
 import joblib
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
+from jaxreg.estimators import _placement
 from jaxreg.estimators._program_cache import release_if_crowded
 from jaxreg.estimators._progress import tracked
 
@@ -39,13 +41,17 @@ def in_float64(function: Function) -> Function:
     @wraps(function)
     def scoped(*args: Any, **kwargs: Any) -> Any:
         start = time.perf_counter()
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), _placement.on(_devices_of(args[0])):
             result = function(*args, **kwargs)
         if time.perf_counter() - start > _LONG_ENOUGH_TO_COMPILE:
             release_if_crowded()
         return result
 
     return cast(Function, scoped)
+
+
+def _devices_of(owner: Any) -> Any:
+    return vars(owner).get("devices") if isinstance(owner, BaseEstimator) else None
 
 
 def compiled(function: Function, *static: str) -> Function:
@@ -60,7 +66,8 @@ def compiled(function: Function, *static: str) -> Function:
 
 
 def to_numpy(tree: Result) -> Result:
-    return jax.tree.map(np.asarray, tree)
+    # Unlike the conversion, this wait obeys Ctrl-C.
+    return jax.tree.map(np.asarray, jax.block_until_ready(tree))
 
 
 def raise_on_failure(status: Any) -> None:
@@ -110,7 +117,7 @@ def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
 ) -> Generator[Result, None, None]:
     """`map` on threads, since one compiled loop uses one core. Few results wait at a time."""
-    n_threads = thread_count(n_jobs)
+    n_threads = max(thread_count(n_jobs), len(_placement.in_use()))
     return tracked(
         map(function, items) if n_threads == 1 else _on_threads(function, items, n_threads), items
     )
@@ -119,15 +126,17 @@ def map_in_order(
 def _on_threads(
     function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
 ) -> Generator[Result, None, None]:
-    def scoped(item: Item) -> Result:
-        with jax.enable_x64(True):
+    devices = _placement.in_use() or [jax.config.jax_default_device]  # type: ignore[attr-defined]
+
+    def scoped(number: int, item: Item) -> Result:
+        with jax.enable_x64(True), jax.default_device(devices[number % len(devices)]):
             return function(item)
 
     pool = ThreadPoolExecutor(n_threads)
     pending: deque[Future[Result]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(scoped, item))
+        for number, item in enumerate(items):
+            pending.append(pool.submit(scoped, number, item))
             if len(pending) > n_threads + n_threads // 2:
                 yield pending.popleft().result()
         while pending:

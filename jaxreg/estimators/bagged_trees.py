@@ -121,6 +121,7 @@ class BaggedTrees(TreeRegressor):
         missing: Missing = "majority",
         random_state: Any = None,
         n_jobs: int | None = -1,
+        devices: Any = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.cp = cp
@@ -132,6 +133,7 @@ class BaggedTrees(TreeRegressor):
         self.missing = missing
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:

@@ -13,7 +13,7 @@ from jaxreg.estimators._fold_problems import Folds
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._linear_base import Table
 from jaxreg.estimators._penalty_search import Curve
-from jaxreg.estimators._runtime import in_float64, map_in_order, to_numpy
+from jaxreg.estimators._runtime import in_float64, to_numpy
 from jaxreg.estimators.least_squares import SquaredLoss, arguments, check_ratio
 from jaxreg.linear import penalized
 from jaxreg.linear.model import LinearFit
@@ -56,6 +56,7 @@ class ElasticNetCV(SquaredLoss):
         precompute: Any = "auto",
         selection: str = "cyclic",
         verbose: Any = 0,
+        devices: Any = None,
     ) -> None:
         self.l1_ratio = l1_ratio
         self.alphas = alphas
@@ -75,6 +76,7 @@ class ElasticNetCV(SquaredLoss):
         self.precompute = precompute
         self.selection = selection
         self.verbose = verbose
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -126,16 +128,10 @@ class ElasticNetCV(SquaredLoss):
         latest: dict[int | None, LinearFit] = {}
 
         def evaluate(alphas: np.ndarray) -> Curve:
-            def of_fold(number: int | None) -> Any:
-                problem = folds.whole if number is None else folds.problem(number)
-                start = latest[number].coef[-1] if number in latest else np.zeros(shape[1])
-                fits = _penalty_search.solve_path(
-                    problem, shape, unit, standardize, alphas, start, self._max_iter()
-                )
-                latest[number] = fits
-                return None if number is None else folds.errors(number, fits)
-
-            *errors, _ = map_in_order(of_fold, numbers, table.rows.n_jobs)
+            starts = [latest[k].coef[-1] if latest else np.zeros(shape[1]) for k in numbers]
+            paths = folds.paths(unit, standardize, alphas, starts, self._max_iter())
+            latest.update(zip(numbers, paths, strict=True))
+            errors = [folds.errors(number, latest[number]) for number in range(len(folds.splits))]
             self._report(table, _penalty_search.worst_status(list(latest.values())), [])
             whole = latest[None]
             return _penalty_search.fold_curve(
@@ -187,6 +183,7 @@ class LassoCV(ElasticNetCV):
         precompute: Any = "auto",
         selection: str = "cyclic",
         verbose: Any = 0,
+        devices: Any = None,
     ) -> None:
         super().__init__(l1_ratio=1.0, **arguments(locals()))
 

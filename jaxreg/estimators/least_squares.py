@@ -56,12 +56,14 @@ class LinearRegression(ManyTargets, SquaredLoss, WithInference):
         copy_X: bool = True,
         tol: Any = None,
         n_jobs: int | None = None,
+        devices: Any = None,
     ) -> None:
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.copy_X = copy_X
         self.tol = tol
         self.n_jobs = n_jobs
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -107,6 +109,7 @@ class Ridge(ManyTargets, SquaredLoss):
         tol: Any = None,
         solver: str = "auto",
         random_state: Any = None,
+        devices: Any = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -119,6 +122,7 @@ class Ridge(ManyTargets, SquaredLoss):
         self.tol = tol
         self.solver = solver
         self.random_state = random_state
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -171,6 +175,7 @@ class ElasticNet(ManyTargets, SquaredLoss):
         warm_start: bool = False,
         selection: str = "cyclic",
         random_state: Any = None,
+        devices: Any = None,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -186,6 +191,7 @@ class ElasticNet(ManyTargets, SquaredLoss):
         self.warm_start = warm_start
         self.selection = selection
         self.random_state = random_state
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -220,6 +226,7 @@ class Lasso(ElasticNet):
         warm_start: bool = False,
         selection: str = "cyclic",
         random_state: Any = None,
+        devices: Any = None,
     ) -> None:
         super().__init__(l1_ratio=1.0, **arguments(locals()))
 

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import MOST_ELIMINATED
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
@@ -36,7 +37,7 @@ from jaxreg.nonlinear.model import Solution
 from jaxreg.nonlinear.parameters import Layout
 from jaxreg.nonlinear.problem import Case, Task
 
-_VALUES_PER_CALL, _MOST_FITS_PER_CALL = 1 << 20, 2048
+_TILES_PER_CALL = 32
 _advance = compiled(batches.advance.__wrapped__)
 
 
@@ -81,6 +82,7 @@ class NonlinearRegression(ManyTargets, WithInference):
         batch_size: int | None = None,
         random_state: Any = 0,
         n_jobs: int | None = -1,
+        devices: Any = None,
     ) -> None:
         self.model = model
         self.init = init
@@ -97,6 +99,7 @@ class NonlinearRegression(ManyTargets, WithInference):
         self.batch_size = batch_size
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -205,7 +208,8 @@ def _vector(layout: Layout, start: Any) -> np.ndarray:
 def _solve_many(task: Task, case: Case, n_jobs: int | None) -> Solution:
     """In groups of one size, which share a program, on threads."""
     n_fits = len(case.start)
-    size = min(round_up(n_fits), _MOST_FITS_PER_CALL, round_up(_VALUES_PER_CALL // len(case.X) + 1))
+    n_lanes = max(tiles.for_backend().curve_values // (len(case.X) * case.start.shape[1]), 1)
+    size = min(round_up(n_fits), round_up(_TILES_PER_CALL * n_lanes))
     size = n_fits if n_fits < 4 else size
 
     def of_group(first: int) -> Solution:

@@ -56,6 +56,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
         alpha_per_target: bool = False,
         store_cv_results: bool = False,
         gcv_mode: Any = None,
+        devices: Any = None,
     ) -> None:
         self.alphas = alphas
         self.cv = cv
@@ -69,6 +70,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
         self.alpha_per_target = alpha_per_target
         self.store_cv_results = store_cv_results
         self.gcv_mode = gcv_mode
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:

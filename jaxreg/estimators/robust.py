@@ -74,6 +74,7 @@ class RobustRegression(_AnyLoss, WithInference):
         penalty_factor: Any = None,
         bounds: Any = None,
         max_iter: int = MAX_ITER,
+        devices: Any = None,
     ) -> None:
         self.loss = loss
         self.threshold = threshold
@@ -84,6 +85,7 @@ class RobustRegression(_AnyLoss, WithInference):
         self.penalty_factor = penalty_factor
         self.bounds = bounds
         self.max_iter = max_iter
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -114,6 +116,7 @@ class QuantileRegression(_AnyLoss):
         penalty_factor: Any = None,
         bounds: Any = None,
         max_iter: int = MAX_ITER,
+        devices: Any = None,
     ) -> None:
         self.quantile = quantile
         self.l1 = l1
@@ -122,6 +125,7 @@ class QuantileRegression(_AnyLoss):
         self.penalty_factor = penalty_factor
         self.bounds = bounds
         self.max_iter = max_iter
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -207,6 +207,7 @@ class KernelRegression(_Smoothing):
         robust_iterations: int | None = None,
         residuals: Any = "loo",
         n_jobs: int | None = -1,
+        devices: Any = None,
     ) -> None:
         self.kernel = kernel
         self.bandwidth = bandwidth
@@ -217,6 +218,7 @@ class KernelRegression(_Smoothing):
         self.robust_iterations = robust_iterations
         self.residuals = residuals
         self.n_jobs = n_jobs
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -286,12 +288,14 @@ class Loess(_Smoothing):
         robust_iterations: int = 0,
         normalize: bool = True,
         n_jobs: int | None = -1,
+        devices: Any = None,
     ) -> None:
         self.span = span
         self.degree = degree
         self.robust_iterations = robust_iterations
         self.normalize = normalize
         self.n_jobs = n_jobs
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

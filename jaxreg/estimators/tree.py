@@ -124,6 +124,7 @@ class RegressionTree(SingleTree):
         max_depth: int | None = 30,
         max_bins: MaxBins = "auto",
         missing: Missing = "surrogate",
+        devices: Any = None,
     ) -> None:
         self.cp = cp
         self.min_samples_split = min_samples_split
@@ -131,6 +132,7 @@ class RegressionTree(SingleTree):
         self.max_depth = max_depth
         self.max_bins = max_bins
         self.missing = missing
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

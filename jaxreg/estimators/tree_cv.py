@@ -62,6 +62,7 @@ class RegressionTreeCV(SingleTree):
         max_bins: MaxBins = "auto",
         missing: Missing = "surrogate",
         n_jobs: int | None = -1,
+        devices: Any = None,
     ) -> None:
         self.cp = cp
         self.cv = cv
@@ -73,6 +74,7 @@ class RegressionTreeCV(SingleTree):
         self.max_bins = max_bins
         self.missing = missing
         self.n_jobs = n_jobs
+        self.devices = devices
 
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:

@@ -12,8 +12,9 @@ from jax import Array, lax
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix, check_choice, is_traced
 from jaxreg._numerics.precision import binary_scale, weighted_deviation
+from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
-from jaxreg.kernel import bandwidths, distances, kernels, polynomial, robustness
+from jaxreg.kernel import bandwidths, distances, kernels, polynomial, robustness, shards
 from jaxreg.kernel import table as tables
 from jaxreg.kernel.distances import Metric, Norm
 from jaxreg.kernel.kernels import Kernel
@@ -61,7 +62,8 @@ def fit(
         raise ValueError("Give bandwidth or n_neighbors, not both. With neither, one is chosen.")
     check_choice("residuals", residuals, ("loo", "fitted"))
     how = _robustness(robust, robust_iterations, leave_out=residuals == "loo")
-    table, status = _table(X, y, weights, degree)
+    is_chosen = bandwidth is None and n_neighbors is None
+    table, status = _table(X, y, weights, degree, may_split=not (is_chosen or how))
     dtype, p = table.y.dtype, table.X.shape[1]
     kernel, metric = kernels.as_kernel(kernel, dtype), distances.as_metric(metric, p, dtype)
 
@@ -69,7 +71,6 @@ def fit(
         window = bandwidths.window_for(table, metric, bandwidth)._replace(metric=metric)
         return Smoother(table, window, kernel, degree)
 
-    is_chosen = bandwidth is None and n_neighbors is None
     if n_neighbors is not None:
         window, is_valid = _neighbour_window(table, metric, n_neighbors)
         smoother = Smoother(table, window._replace(metric=metric), kernel, degree)
@@ -130,7 +131,9 @@ def _robustness(rule: Any, n_passes: Any, *, leave_out: bool) -> Robustness | No
     return None if rule is None or n_passes == 0 else Robustness(rule, n_passes, leave_out)
 
 
-def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:
+def _table(
+    X: Any, y: Any, weights: Any, degree: Any, may_split: bool = False
+) -> tuple[Table, Array]:
     if not isinstance(degree, Integral) or degree not in (0, 1, 2):
         raise ValueError(f"degree={degree!r} is invalid. Give 0, 1 or 2.")
     X = as_training_matrix(X)
@@ -141,7 +144,8 @@ def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:
             f"the limit is {MOST_TERMS}. Lower the degree, or use fewer columns."
         )
     data = [a.astype(jnp.result_type(X, y)) for a in (X, y, weights)]
-    return tables.build(*data, int(degree)), _data_status(*data)
+    build = shards.build if may_split and mesh_of(X) is not None else tables.build
+    return build(data[0], data[1], data[2], int(degree)), _data_status(*data)
 
 
 @jax.jit
@@ -182,7 +186,7 @@ def _neighbour_window(table: Table, metric: Metric, n_neighbors: Any) -> tuple[W
     one, k = jnp.ones_like(table.level), jnp.asarray(n_neighbors)
     unit = binary_scale(table.spread) if isinstance(metric, Norm) else one
     window = Window(metric, jnp.ones_like(table.spread) / unit, one, k.astype(jnp.int32))
-    return window, (k >= 1) & (k <= table.n_rows) & (k % 1 == 0)
+    return window, (k >= 1) & (k <= table.n_rows.sum()) & (k % 1 == 0)
 
 
 @jax.jit(static_argnames="normalize")

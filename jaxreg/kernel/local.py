@@ -167,7 +167,7 @@ def _fit_together(smoother: Smoother, block: _Block, with_variance: bool) -> tup
     allowed = ~table.idle[:, None]
     degree = jnp.max(polynomial.term_degrees(len(block.points), frame.degree) * ~table.idle)
     # Until it is known to be sound, a query's terms must not overflow, or gradients would be NaN.
-    least = sum_tolerance(dtype) * table.tiles.weight.sum()
+    least = sum_tolerance(dtype) * table.peers.sum(table.tiles.weight.sum())
     has_weight = matrix[0, 0] > least
     points = jnp.where(has_weight, block.pulled_in, frame.centre[:, None])
     found, pivots, _ = _results(frame, points, matrix, *rest, allowed & has_weight, degree)
@@ -185,8 +185,10 @@ def _fit_alone(with_variance: bool, item: tuple[_Block, Array], smoother: Smooth
     squares = jnp.where((rows.weight > 0) & is_other, squares, jnp.inf)
     tile = jnp.argmin(squares.min(axis=1))
     row = jnp.argmin(squares[tile])
-    nearest = jnp.nan_to_num(squares[tile, row], posinf=0) * (1 / block.squared_radius)
-    frame = _frame(smoother, block, rows.X[tile, :, row], nearest, with_variance)
+    least = table.peers.min(squares[tile, row])
+    centre = table.peers.first(rows.X[tile, :, row], squares[tile, row] == least)
+    nearest = jnp.nan_to_num(least, posinf=0) * (1 / block.squared_radius)
+    frame = _frame(smoother, block, centre, nearest, with_variance)
 
     degrees = arange(frame.degree + 1)
     term_degrees = polynomial.term_degrees(len(point), frame.degree)[:, None]
@@ -221,7 +223,7 @@ def _moments(table: Table, frame: _Frame) -> tuple[Array, Array, Array | None]:
         chosen = jnp.pad(is_smooth, (0, -len(low) % (size // N_NODES))).reshape(n_groups, -1)
         total = sum_over(_of_nodes, (table.condensed, chosen), frame, chosen.any(axis=1))
     total += sum_over(_of_tile, table.stacked, frame, needed, has_unused_rows)
-    total = checkpoint_name(total, _KEPT)
+    total = checkpoint_name(table.peers.sum(total), _KEPT)
     size = polynomial.n_terms(len(frame.centre), frame.degree)
     n_pairs = size * (size + 1) // 2
     squared = polynomial.as_symmetric(total[-n_pairs:], size) if frame.with_variance else None

@@ -12,9 +12,10 @@ from jaxreg._numerics.inputs import as_matrix, is_traced
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.status import Status
+from jaxreg.kernel import shards
 from jaxreg.kernel.local import Local, Smoother, evaluate
 from jaxreg.kernel.residuals import Evaluate, at_rows, in_data_order, residuals
-from jaxreg.kernel.table import Table, spatial_order
+from jaxreg.kernel.table import Table
 
 
 class Noise(eqx.Module):
@@ -39,44 +40,42 @@ class KernelFit(eqx.Module):
         X, rows = as_matrix(X), self.smoother.table.X
         if X.shape[1] != rows.shape[1]:
             raise ValueError(f"X has {X.shape[1]} columns, but the fit has {rows.shape[1]}.")
-        found = _in_any_order(self.smoother, X.astype(rows.dtype), with_variance)
+        found = shards.in_any_order(self.smoother, X.astype(rows.dtype), with_variance)
         return found._replace(value=self._guarded(found.value), slope=self._guarded(found.slope))
 
     def _guarded(self, values: Array) -> Array:
         return differentiable_if(values, self.status == Status.OK) if is_traced(values) else values
 
+    def _whole(self) -> Smoother:
+        return (
+            shards.joined(self.smoother) if shards.is_split(self.smoother.table) else self.smoother
+        )
+
     @property
     def robust_weights(self) -> Array:
         """The factor on each row's weight: 1 for a row that fits, down to 0 for an outlier."""
-        return in_data_order(self.smoother.table, self.smoother.table.trust)
+        whole = self._whole()
+        return in_data_order(whole.table, whole.table.trust)
 
     def loo_predictions(self, run: Evaluate = evaluate) -> Array:
         """Each row's value with that row left out; NaN for a row of weight 0."""
-        return self._guarded(
-            in_data_order(self.smoother.table, at_rows(self.smoother, run, True).value)
-        )
+        whole = self._whole()
+        return self._guarded(in_data_order(whole.table, at_rows(whole, run, True).value))
 
     def loo_error(self, run: Evaluate = evaluate) -> Array:
         """The weighted mean squared leave-one-out error."""
-        return self._guarded(
-            _mean_square(self.smoother.table, at_rows(self.smoother, run, True).value)
-        )
+        whole = self._whole()
+        return self._guarded(_mean_square(whole.table, at_rows(whole, run, True).value))
 
     def noise(self, run: Evaluate = evaluate) -> Noise:
         """After robustness passes, sigma comes from the median residual. It has no gradient."""
-        fixed = lax.stop_gradient(self.smoother)
+        whole = self._whole()
+        fixed = lax.stop_gradient(whole)
         return _noise(fixed.table, at_rows(fixed, run, False, with_variance=True), self.n_iter > 0)
 
     def standard_error(self, found: Local, noise: Noise) -> Any:
         """Of the values in `local(X, with_variance=True)`."""
         return noise.sigma * (found.variance / self.smoother.table.top_weight) ** 0.5
-
-
-@eqx.filter_jit
-def _in_any_order(smoother: Smoother, X: Array, with_variance: bool) -> Local:
-    order = spatial_order(lax.stop_gradient(X), jnp.isfinite(X).all(axis=1))
-    found = evaluate(smoother, X[order], None, with_variance)
-    return jax.tree.map(lambda a: jnp.zeros_like(a).at[order].set(a, unique_indices=True), found)
 
 
 @jax.jit

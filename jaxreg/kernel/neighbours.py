@@ -44,8 +44,8 @@ def squared_radii(table: Table, window: Window, queries: Array, skips_own: Array
     """For a (columns, queries) block. A query that skips its own row looks one row further."""
     if window.n_neighbors is None:
         return jnp.broadcast_to(window.radius**2, skips_own.shape)
-    k = jnp.clip(window.n_neighbors + skips_own, 1, jnp.maximum(table.n_rows, 1))
-    is_sorted = len(queries) == 1 and isinstance(window.metric, Norm)
+    k = jnp.clip(window.n_neighbors + skips_own, 1, jnp.maximum(table.peers.sum(table.n_rows), 1))
+    is_sorted = len(queries) == 1 and isinstance(window.metric, Norm) and not table.peers.exist
     squares = (_along_a_line if is_sorted else _by_counting)(table, window, queries, k)
     # With k rows at the query itself, the window is those rows.
     return jnp.maximum(squares * window.radius**2, jnp.finfo(squares.dtype).tiny ** 0.25)
@@ -83,7 +83,9 @@ def _by_counting(table: Table, window: Window, queries: Array, k: Array) -> Arra
     near, far = window.bounds(table, queries)
     found = _search(*lax.stop_gradient((table, window, queries)), k, near, far)
     shared = window, queries, found, table.n_rows
-    total, count = sum_over(_at_the_edge, table.stacked, shared, near <= found.max())
+    total, count = table.peers.sum(
+        sum_over(_at_the_edge, table.stacked, shared, near <= found.max())
+    )
     edge = total / jnp.maximum(count, 1)
     return found + (edge - lax.stop_gradient(edge))
 
@@ -133,9 +135,11 @@ def _search(
             )
 
         n_inside = fold_over(table.stacked, near <= jnp.max(guess * is_open), count, 0 * low)
+        n_inside = table.peers.sum(n_inside)
         snaps = ~is_open.any() | (n_passes >= _PLAIN_PASSES) | (high.max() == jnp.finfo(dtype).max)
         needed = snaps & (near <= high.max())
         ends = fold_over(table.stacked, needed, bound, (0 * low, high))
+        ends = table.peers.max(ends[0]), table.peers.min(ends[1])
         last, next_ = (jnp.where(snaps, end, guess) for end in ends)
         enough, too_few = ~is_open | (n_inside >= k), is_open & (n_inside < k)
         return _Bracket(
@@ -149,6 +153,7 @@ def _search(
 
     zero, counts = jnp.zeros(k.shape, dtype), table.counts.astype(dtype)
     high = lowest_reaching(jnp.where(counts > 0, far, 0), counts, k.max().astype(dtype))
+    high = table.peers.max(high)
     return lax.while_loop(
         lambda bracket: ~bracket.is_final & (bracket.n_passes < _MOST_PASSES),
         narrow,

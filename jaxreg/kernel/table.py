@@ -15,6 +15,7 @@ from jaxreg._numerics import tiles as tile_sizes
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up, take
 from jaxreg._numerics.medians import median_magnitude
+from jaxreg._numerics.sharding import Peers
 from jaxreg.kernel import polynomial
 
 N_NODES = 16
@@ -48,6 +49,7 @@ class Table(eqx.Module):
     trust: Any  # robustness weights
     tiles: Any  # without X
     condensed: Any  # for one column: few nodes per tile, with the same polynomial moments
+    peers: Peers = eqx.field(static=True)  # whether other devices hold more of the rows
 
     @property
     def stacked(self) -> Tile:
@@ -64,7 +66,7 @@ class Table(eqx.Module):
 
     @property
     def box(self) -> tuple[Array, Array]:
-        return self.low.min(axis=0), self.high.max(axis=0)
+        return self.peers.min(self.low.min(axis=0)), self.peers.max(self.high.max(axis=0))
 
     @property
     def spread(self) -> Array:
@@ -100,15 +102,15 @@ def tile_scale(n_rows: int) -> int:
     return 1 if n_rows <= 1 << 15 else 2 if n_rows <= 1 << 19 else 4
 
 
-@partial(jax.jit, static_argnames="degree")
-def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
-    n, used = len(y), weights > 0
+@partial(jax.jit, static_argnames=("degree", "is_shard"))
+def build(X: Array, y: Array, weights: Array, degree: int, is_shard: bool = False) -> Table:
+    n, used, peers = len(y), weights > 0, Peers(is_shard)
     size = min(tile_sizes.for_backend().kernel_rows * tile_scale(n), round_up(n))
     order = spatial_order(lax.stop_gradient(X), used).astype(jnp.int32)
     is_finite = jnp.isfinite(X).all(axis=1) & jnp.isfinite(y)
-    X = jnp.where(is_finite[:, None], X, lax.stop_gradient(take(X, order[0])))
-    level = _typical(lax.stop_gradient(y), used & is_finite)
-    top_weight = lax.stop_gradient(weights.max())
+    X = jnp.where(is_finite[:, None], X, lax.stop_gradient(jnp.nan_to_num(take(X, order[0]))))
+    level = peers.first(_typical(lax.stop_gradient(y), used & is_finite), used.any())
+    top_weight = peers.max(lax.stop_gradient(weights.max()))
 
     index, is_real = jnp.pad(order, (0, -n % size)), arange(n + -n % size) < n
     X = take(X, index).reshape(-1, size, X.shape[1]).transpose(0, 2, 1)
@@ -120,8 +122,11 @@ def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
         jnp.where(counted, fixed, jnp.inf).min(2),
         jnp.where(counted, fixed, -jnp.inf).max(2),
     )
-    idle = _idle_terms(fixed, counted, high.max(axis=0) - low.min(axis=0), degree)
-    table = Table(X, y, weights, level, top_weight, order, n_rows, low, high, idle, *[None] * 3)
+    spread = peers.max(high.max(axis=0)) - peers.min(low.min(axis=0))
+    idle = _idle_terms(fixed, counted, spread, degree, peers)
+    table = Table(
+        X, y, weights, level, top_weight, order, n_rows, low, high, idle, None, None, None, peers
+    )
     return trusting(table, jnp.ones_like(y))
 
 
@@ -172,15 +177,19 @@ def _condensed(item: tuple[Tile, Array, Array]) -> tuple[Array, Array, Array]:
     return nodes, weight, weighted_y
 
 
-def _idle_terms(X: Array, counted: Array, spread: Array, degree: int) -> Array:
+def _idle_terms(X: Array, counted: Array, spread: Array, degree: int, peers: Peers) -> Array:
     """Such as the last column of a one-hot block. Outliers and clusters would feign the same, so
     a term must also be idle when seen from close up, with every row at unit length."""
     n_terms = polynomial.n_terms(X.shape[1], degree)
     if degree == 0:
         return jnp.zeros(1, bool)
-    offsets = (X - X[0, :, :1]) / jnp.where(spread > 0, spread, 1)[:, None] * counted
+    offsets = (
+        (X - peers.first(X[0, :, :1], counted.any()))
+        / jnp.where(spread > 0, spread, 1)[:, None]
+        * counted
+    )
     closest = jnp.where(offsets != 0, jnp.abs(offsets), 1).min(axis=(0, 2))
-    closest = jnp.maximum(closest, jnp.finfo(X.dtype).eps)[:, None]
+    closest = jnp.maximum(peers.min(closest), jnp.finfo(X.dtype).eps)[:, None]
 
     def add(total: Array, tile: tuple[Array, Array]) -> tuple[Array, None]:
         plain, close = (polynomial.terms(tile[0] / unit, degree) for unit in (1, closest))
@@ -188,4 +197,5 @@ def _idle_terms(X: Array, counted: Array, spread: Array, degree: int) -> Array:
         return total + jnp.stack([dot(view, view.T) for view in views], axis=-1), None
 
     sums = lax.scan(add, jnp.zeros((n_terms, n_terms, 2), X.dtype), (offsets, counted))[0]
+    sums = peers.sum(sums)
     return ~polynomial.solve(sums, sums[:, :0], jnp.bool(True)).pivots.any(axis=1)

@@ -14,7 +14,7 @@ from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status, flag
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
-from jaxreg.linear.scaling import Problem, Scaling
+from jaxreg.linear.scaling import Problem, Scaling, is_wide
 
 # Below this variance inflation, the normal equations lose no more than about two digits.
 _HARMLESS_INFLATION = 50
@@ -120,7 +120,10 @@ def _refined(
 
 @jax.jit
 def _chunk_triangle(chunk: Chunk, scaling: Scaling) -> Array:
-    return jnp.linalg.qr(scaling.design(chunk), mode="r")
+    design = scaling.design(chunk)
+    # Square, so that the triangles of all chunks have one shape.
+    n_missing = max(design.shape[1] - len(design), 0) * (not is_wide(design.shape))
+    return jnp.linalg.qr(jnp.pad(design, ((0, n_missing), (0, 0))), mode="r")
 
 
 @jax.jit

@@ -15,6 +15,7 @@ from jaxreg._numerics.indexing import arange, take, true_positions
 from jaxreg._numerics.interior_point import Hinges, Program, Solution, loss_hinges, penalty_hinges
 from jaxreg._numerics.medians import lowest_reaching, median_magnitude
 from jaxreg._numerics.penalty import Penalty
+from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import direct
 from jaxreg.linear.model import LinearFit
@@ -137,7 +138,7 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
 
     n = rows.shape[0]
     size = int(0.7 * (n * len(start)) ** (2 / 3))
-    if 4 * size > n:
+    if 4 * size > n or mesh_of(rows.weights) is not None:
         return whole()
     # The band is copied twice, so this keeps the memory well under half of X.
     size = min(size, max(n // 8, size // 2))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import cholesky, cholesky_solve, dot
 from jaxreg._numerics.indexing import arange, take, true_positions
 from jaxreg._numerics.penalty import Penalty
@@ -50,7 +51,8 @@ def minimise(problem: Quadratic, penalty: Penalty, start: Array, max_iter: Any) 
         return is_violated(*state[:2], penalty).any() & (state[2] < max_iter)
 
     def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        z, gradient = _descend(problem.gram, penalty, *state[:2])
+        descend = _descend_together if tiles.for_backend().is_parallel else _descend
+        z, gradient = descend(problem.gram, penalty, *state[:2])
         z = _newton(problem.gram, penalty, z, gradient)
         return z, gradient_at(z), state[2] + 1
 
@@ -66,7 +68,17 @@ def minimise(problem: Quadratic, penalty: Penalty, start: Array, max_iter: Any) 
 def along_path(
     problem: Quadratic, unit: Penalty, alphas: Array, start: Array, max_iter: Any
 ) -> Solved:
-    """Minimise at each `unit.times(alpha)`. Each start extends the last linear piece."""
+    """Minimise at each `unit.times(alpha)`. Each start extends the last linear piece.
+
+    A GPU solves them side by side instead, all from `start`.
+    """
+    sizes = tiles.for_backend()
+    if sizes.is_parallel:
+        return lax.map(
+            lambda alpha: minimise(problem, unit.times(alpha), start, max_iter),
+            alphas,
+            batch_size=min(max(sizes.matrix_values // problem.gram.size, 1), len(alphas)),
+        )
 
     def step(
         state: tuple[Array, Array, Array], alpha: Array
@@ -111,12 +123,24 @@ def _descend(gram: Array, penalty: Penalty, z: Array, gradient: Array) -> tuple[
     return lax.while_loop(has_time, sweep, (z, gradient, jnp.zeros((), z.dtype)))[:2]
 
 
+def _descend_together(
+    gram: Array, penalty: Penalty, z: Array, gradient: Array
+) -> tuple[Array, Array]:
+    """Move all coordinates towards their own best values, as far as helps."""
+    best = proximal(z, gradient, penalty)
+    step = best - z
+    turn = dot(gram, step)
+    slope = jnp.sum(step * (gradient + penalty.l2 * z) + penalty.l1 * (jnp.abs(best) - jnp.abs(z)))
+    curvature = jnp.sum(step * (turn + penalty.l2 * step))
+    length = jnp.where(curvature > -slope, jnp.maximum(-slope, dot(step, step)) / curvature, 1)
+    return jnp.where(length >= 1, best, z + length * step), gradient + jnp.minimum(length, 1) * turn
+
+
 def _newton(gram: Array, penalty: Penalty, z: Array, gradient: Array) -> Array:
     """Minimise over the free coefficients, fixing each one that reaches zero or a bound."""
     p = len(z)
-    sizes = sorted(
-        {max(round(p * 0.65**k), min(p, _SMALLEST_NEWTON)) for k in range(_MOST_NEWTON_SIZES)}
-    )
+    n_sizes = 1 if tiles.for_backend().is_parallel else _MOST_NEWTON_SIZES
+    sizes = sorted({max(round(p * 0.65**k), min(p, _SMALLEST_NEWTON)) for k in range(n_sizes)})
 
     def direction(size: int, order: Array, n_free: Array, slope: Array) -> Array:
         index, live = order[:size], arange(size) < n_free

@@ -12,6 +12,7 @@ from jaxreg._numerics.algebra import cross_products, dot
 from jaxreg._numerics.chunks import reduce_chunks
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.precision import binary_scale
+from jaxreg._numerics.sharding import SPLIT, mesh_of, on_shards
 
 FRAME_ROWS = 32
 
@@ -105,11 +106,11 @@ class DeviceRows(NamedTuple):
         return lax.while_loop(condition, step, state)
 
     def frame(self) -> Frame:
-        size = min(FRAME_ROWS, self.shape[0])
-        first = jnp.argmax(self.weights)
-        return frame_of(
-            jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), self.whole())
-        )
+        def sample(rows: Chunk) -> Chunk:
+            first, size = jnp.argmax(rows.weights), min(FRAME_ROWS, len(rows.X))
+            return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), rows)
+
+        return frame_of(on_shards(sample, mesh_of(self.X), SPLIT, SPLIT)(self.whole()))
 
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any

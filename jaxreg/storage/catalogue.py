@@ -5,6 +5,7 @@ from functools import cache
 
 from jaxreg import ensemble, kernel, linear, losses, nonlinear, selection, tree
 from jaxreg._numerics.penalty import Penalty
+from jaxreg._numerics.sharding import Peers
 
 
 def _tagged(family: str, *classes: type) -> dict[str, type]:
@@ -22,7 +23,7 @@ def _core() -> dict[str, type]:
         **_tagged("kernel", kernel.KernelFit, kernel.Noise, local.Smoother, neighbours.Window),
         **_tagged("kernel", table.Table, table.Tile, kernels.Gaussian, kernels.Compact),
         **_tagged("kernel", kernels.OwnKernel, distances.Euclidean, distances.Manhattan),
-        **_tagged("kernel", distances.OwnMetric),
+        **_tagged("kernel", distances.OwnMetric, Peers),
         **_tagged("tree", tree.Tree, tree.CpTable, model.Nodes, routing.Router, routing.Surrogates),
         **_tagged("ensemble", ensemble.Bagged, ensemble.Stacked),
         **_tagged("selection", selection.CrossValidation, selection.Influence, selection.Tuned),

@@ -17,7 +17,7 @@ from jaxreg.storage import catalogue
 
 # What a user supplies goes by the name of the setting that it fills.
 NEEDED = "model", "loss", "kernel", "metric"
-ONLY_FOR_REFITS = "init", "optimizer", "cv"
+ONLY_FOR_REFITS = "init", "optimizer", "cv", "devices"
 _SAME_AS = {"params": "init", "layout": "init", "starts": "init", "l1": "init", "l2": "init"}
 
 

@@ -25,6 +25,7 @@ from jaxreg._numerics.indexing import (
 )
 from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_traced
 from jaxreg._numerics.loops import map_blocks
+from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
 from jaxreg._numerics.status import Status, flag
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 
@@ -90,17 +91,31 @@ def bin(
     levels = _checked_levels(n_levels, n_columns)
     used = np.ones(n_rows, bool) if weights is None else _positive(weights, n_rows)
     limit = _bin_limit(max_bins, n_rows if is_traced(used) else int(used.sum()), n_rows)
-    ordered = _sorted_columns(X, used, np.flatnonzero(np.array(levels) == 0))
-    edges = _find_edges(ordered, limit)
+    numeric = np.flatnonzero(np.array(levels) == 0)
+    if mesh_of(X) is None:
+        edges = _find_edges(_sorted_columns(X, used, numeric), limit)
+    else:
+        edges = _edges_by_column(X, used, numeric, limit)
     n_bins = np.zeros(n_columns, int)
     n_bins[np.array(levels) == 0] = limit if is_traced(edges) else np.asarray(edges.n_bins)
-    layout = make_layout(levels, n_bins, is_traced(X) or bool(np.isnan(np.asarray(X).min())))
+    has_gaps = is_traced(X) or bool(
+        jnp.isnan(X).any() if _is_away(X) else np.isnan(np.min(np.asarray(X)))
+    )
+    layout = make_layout(levels, n_bins, has_gaps)
     return replace(_encode(X, used, edges, layout), X=X)
 
 
 def _positive(weights: Any, n_rows: int) -> Any:
     checked = as_row_values(weights, "weights", n_rows)
-    return checked > 0 if is_traced(weights) else np.asarray(weights) > 0
+    return checked > 0 if _is_away(weights) else np.asarray(weights) > 0
+
+
+def _is_away(values: Any) -> bool:
+    """Whether NumPy could read `values` only by moving them, if at all."""
+    is_array = isinstance(values, Array)
+    return is_traced(values) or (
+        is_array and (jax.default_backend() != "cpu" or mesh_of(values) is not None)
+    )
 
 
 def _checked_levels(n_levels: Sequence[int | None] | None, n_columns: int) -> tuple[int, ...]:
@@ -152,6 +167,21 @@ def _sort_on_device(X: Array, used: Array, columns: Array) -> Array:
 
     keys = lax.sort(reorder(lax.bitcast_convert_type(values, integer)), is_stable=False)
     return lax.bitcast_convert_type(reorder(keys), X.dtype)
+
+
+@partial(jax.jit, static_argnames="limit")
+def _edges_by_column(X: Array, used: Array, columns: Array, limit: int) -> _Edges:
+    """Devices swap their rows for whole columns, once, and each sorts its share of those."""
+    mesh, n_columns = mesh_of(X), len(columns)
+
+    def of_shard(X: Array, used: Array) -> _Edges:
+        values = jnp.where(used[:, None], X[:, columns], jnp.nan)
+        values = jnp.pad(values, ((0, 0), (0, -n_columns % mesh.size if n_columns else mesh.size)))
+        own = lax.all_to_all(values, ROWS, 1, 0, tiled=True)
+        edges = _find_edges(_sort_on_device(own, True, arange(own.shape[1])), limit)
+        return jax.tree.map(lambda a: lax.all_gather(a, ROWS, tiled=True)[:n_columns], edges)
+
+    return on_shards(of_shard, mesh, SPLIT, WHOLE)(X, used)
 
 
 @partial(jax.jit, static_argnames="limit")
@@ -208,7 +238,7 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
     last_bin = first_bin + jnp.maximum(n_bins - 1, 0)
     n_halvings = (max(len(bin_number), *layout.n_levels) - 1).bit_length()
 
-    def encode_rows(rows: Array) -> Array:
+    def encode_rows(X: Array, lowest: Array, rows: Array) -> Array:
         values = take(X, rows)
 
         def halve(done: Array, code: Array) -> Array:
@@ -220,17 +250,21 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
         codes = jnp.where(jnp.isnan(values), layout.first_cell, codes)
         return codes.astype(layout.code_dtype)[:, stored_columns(X.shape[1])]
 
-    codes = map_blocks(encode_rows, len(X), max(tiles.for_backend().matrix_values // X.shape[1], 1))
+    def encode_shard(X: Array, lowest: Array) -> Array:
+        size = max(tiles.for_backend().matrix_values // X.shape[1], 1)
+        return map_blocks(partial(encode_rows, X, lowest), len(X), size)
+
+    codes = on_shards(encode_shard, mesh_of(X), (SPLIT, WHOLE), SPLIT)(X, lowest)
     invalid = jnp.isinf(X)
     if categorical.any():
         is_level = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
         invalid |= categorical & ~jnp.isnan(X) & ~is_level
     status = flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
-    return Binned(X[:0], *code_tables(codes, layout), lowest, highest, layout, status)
+    return Binned(jnp.zeros(0), *code_tables(codes, layout), lowest, highest, layout, status)
 
 
 def code_tables(codes: Array, layout: Layout) -> tuple[Array, Array | None, Array | None]:
-    if codes.size <= _CACHED_CODES:
+    if codes.size <= _CACHED_CODES or mesh_of(codes) is not None:
         return codes, None, None
     origin, dtype = _word_coding(layout)
     return codes, as_words((codes - origin).astype(dtype)), codes.T

@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.indexing import round_up, take, true_positions
+from jaxreg._numerics.indexing import round_up, take
 from jaxreg._numerics.inputs import as_target, check_choice, is_traced
 from jaxreg._numerics.loops import discrete
 from jaxreg._numerics.precision import binary_scale, weighted_deviation
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
-from jaxreg.tree import binning, growth, level_order, moments, rules
+from jaxreg.tree import binning, level_order, moments, shards
 from jaxreg.tree.binning import Binned, MaxBins
 from jaxreg.tree.growth import Plan, Skeleton
 from jaxreg.tree.model import NO_LIMIT, Nodes, Tree
@@ -205,13 +205,12 @@ def grow(
     )
     min_split = jnp.maximum(limits.min_split, 2 if min_leaf is None else 2 * min_leaf)
     problem = Problem(bins, lax.complex(weights, y), min_leaf, min_sse, seed)
-    skeleton = growth.grow(problem, *true_positions(used), min_split, limits.max_depth, plan)
+    skeleton, (weight, mean, sse, gain) = shards.grow(
+        problem, used, min_split, limits.max_depth, plan
+    )
 
     shape = Shape(skeleton.child, skeleton.parent, skeleton.depth, skeleton.n_nodes)
     slices = Slices(skeleton.start, skeleton.count)
-    weight, mean, sse, gain = moments.node_moments(
-        shape, slices, take(problem.target, skeleton.rows)
-    )
     nodes = Nodes(
         shape.parent,
         shape.depth,
@@ -260,7 +259,7 @@ def complete(grown: Grown, bins: Binned, weights: Array, *, plan: Plan, missing:
         return grown.tree
     if grown.level_codes is not None:
         bins = level_order.recoded(bins, grown.level_codes)
-    return discrete(rules.complete_rules)(
+    return discrete(shards.complete_rules)(
         grown.tree,
         bins,
         grown.rows,

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, put_where, round_up, running_count, take
 from jaxreg._numerics.loops import for_each_tile
+from jaxreg._numerics.sharding import Peers
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree import histogram_search, pairwise_search, subtraction
 from jaxreg.tree.histograms import local_layout
@@ -81,7 +82,7 @@ def batch_size(budget: int, cost: int, most_nodes: int) -> int:
 def _searches(problem: Problem, n_rows: int, plan: Plan) -> list[_Search]:
     """The search for each range of node sizes, smallest first."""
     layout, searches = problem.bins.layout, []
-    smallest = 2
+    smallest, is_shard = 2, Peers.here().exist
 
     def add(most_rows: int, budget: int, cost: int, split_nodes: Callable[..., Any]) -> None:
         nonlocal smallest
@@ -94,7 +95,9 @@ def _searches(problem: Problem, n_rows: int, plan: Plan) -> list[_Search]:
         histogram_search.split_nodes, order_levels=plan.order_at_nodes, tiles=plan.tiles
     )
     sizes = local_sizes(layout, plan.order_at_nodes)
-    if plan.order_at_nodes:
+    if is_shard:  # Only histograms of the table's own bins add up across devices.
+        sizes = []
+    elif plan.order_at_nodes:
         sizes.insert(0, STRIP)
     else:
         for size in _PAIRWISE_SIZES if problem.min_leaf is None else _FEW_PAIRWISE_SIZES:
@@ -187,7 +190,7 @@ class _Grower:
         node = current.nodes(state.queues, index)
         start, count, _, depth = take(state.table, node).T
         split = Split(*take(state.found, node).T)
-        wanted = live & (split.n_left > 0)
+        wanted = live & (Peers.here().sum(split.n_left) > 0)
         left = state.n_nodes + 2 * running_count(wanted)
         made = wanted & (left + 2 <= self.plan.max_nodes)
         is_right = arange(2)
@@ -201,17 +204,23 @@ class _Grower:
             child=put_where(state.child, node, left, made),
             n_nodes=state.n_nodes + 2 * made.sum(dtype=jnp.int32),
         )
-        return self.enqueue(state, children, counts, goes_on[:, None])
+        return self.enqueue(state, children, Peers.here().sum(counts), goes_on[:, None])
 
 
 def grow(
     problem: Problem, rows: Array, n_used: Array, min_split: Array, max_depth: Array, plan: Plan
 ) -> Skeleton:
-    """Split nodes until none can be. The root owns the first `n_used` of `rows`."""
-    searches = _searches(problem, max(len(rows), 2), plan)
+    """Split nodes until none can be. The root owns the first `n_used` of `rows`.
+
+    On a shard, slices and `n_left` are of its own rows, and all else is common.
+    """
+    peers = Peers.here()
+    n_rows = len(rows) * peers.size
+    searches = _searches(problem, max(n_rows, 2), plan)
     grower = _Grower(problem, searches, min_split, max_depth, plan)
-    kept = subtraction.nothing_kept(problem) if plan.n_drawn == problem.bins.shape[1] else None
-    queue_size, n_queues = min(len(rows), plan.max_nodes), len(searches) + 1
+    can_subtract = plan.n_drawn == problem.bins.shape[1] and not peers.exist
+    kept = subtraction.nothing_kept(problem) if can_subtract else None
+    queue_size, n_queues = min(n_rows, plan.max_nodes), len(searches) + 1
     zeros = partial(jnp.zeros, dtype=jnp.int32)
     state = _State(
         workspace=Workspace(rows, kept),
@@ -223,13 +232,14 @@ def grow(
         heads=arange(n_queues) * queue_size,
         tails=arange(n_queues) * queue_size,
     )
-    state = grower.enqueue(state, zeros((1, 2)), zeros((1, 2)).at[0, 0].set(n_used), max_depth > 0)
+    counts = zeros((1, 2)).at[0, 0].set(peers.sum(n_used))
+    state = grower.enqueue(state, zeros((1, 2)), counts, max_depth > 0)
     state = lax.while_loop(
         lambda state: jnp.any(state.heads < state.tails), grower.run_round, state
     )
     start, count, parent, depth = state.table.T
     rows, split = state.workspace.divided, Split(*state.found.T)
-    overflowed = jnp.any((split.n_left > 0) & (state.child == 0))
+    overflowed = jnp.any((peers.sum(split.n_left) > 0) & (state.child == 0))
     return Skeleton(
         rows, parent, depth, start, count, state.child, split, state.n_nodes, overflowed
     )

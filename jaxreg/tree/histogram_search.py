@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take, take_flat
+from jaxreg._numerics.sharding import Peers
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree import histograms, splits, subtraction
 from jaxreg.tree.histograms import Cells, Histograms
@@ -33,7 +34,8 @@ def split_nodes(
     rows, nodes, paired = batch
     divided, kept = workspace
     cells = histograms.cells_for(problem.bins, rows, nodes, size)
-    seeds = splits.node_seeds(problem, nodes)
+    whole_nodes = Peers.here().sum(nodes)
+    seeds = splits.node_seeds(problem, whole_nodes)
     columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
     fill = partial(histograms.fill, problem, cells, rows, columns, tiles.table_values // n_drawn)
     if size is None and kept is not None:
@@ -44,7 +46,7 @@ def split_nodes(
     level_keys = None
     if order_levels:
         filled, level_keys = _order_levels(cells.layout, filled)
-    feature, cut = _scan(problem, cells.layout, filled, nodes, seeds)
+    feature, cut = _scan(problem, cells.layout, filled, whole_nodes, seeds)
 
     step = partial(_divide_chunks, problem, cells, nodes, feature, cut, level_keys)
     splitting = Slices(nodes.start, jnp.where(cut.worthwhile, nodes.count, 0))

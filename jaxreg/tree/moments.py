@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, take
+from jaxreg._numerics.sharding import Peers
 from jaxreg.tree import sweeps
 from jaxreg.tree.slices import Slices
 from jaxreg.tree.sweeps import Shape
@@ -36,6 +37,18 @@ def node_moments(shape: Shape, nodes: Slices, target: Array) -> Moments:
     terms = jnp.stack([weight, weight * residual, weight * residual**2], axis=1)
     sums = add_at(jnp.zeros((n_leaves, 3), weight.dtype), leaf, materialize(terms))
 
+    def of_leaves(node: Array) -> tuple[Array, ...]:
+        own = take(leaf, take(nodes.start, node))
+        return take(origin, own), *take(sums, own).T
+
+    peers = Peers.here()
+    if peers.exist:
+        own, weight, total, squares = of_leaves(arange(len(is_leaf)))
+        common = peers.first(own, is_leaf)
+        shift = own - common
+        moved = weight, total + shift * weight, squares + shift * (2 * total + shift * weight)
+        joined = jnp.stack([common, *peers.sum([jnp.where(is_leaf, a, 0) for a in moved])], axis=1)
+
     def merge(table: Array, node: Array) -> Array:
         is_split, left, right = sweeps.children(shape, table, node)
         weight = left[0] + right[0]
@@ -49,10 +62,9 @@ def node_moments(shape: Shape, nodes: Slices, target: Array) -> Moments:
             gain,
         )
 
-        own = take(leaf, take(nodes.start, node))
-        weight, total, squares = take(sums, own).T
+        first, weight, total, squares = take(joined, node).T if peers.exist else of_leaves(node)
         sse = jnp.maximum(squares - total * (total / weight), 0)
-        alone = weight, take(origin, own), total / weight, sse, jnp.zeros_like(sse)
+        alone = weight, first, total / weight, sse, jnp.zeros_like(sse)
         return jnp.stack([jnp.where(is_split, a, b) for a, b in zip(merged, alone, strict=True)], 1)
 
     table = sweeps.upward(shape, jnp.zeros((len(shape.child), 5), weight.dtype), merge)

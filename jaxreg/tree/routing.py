@@ -21,6 +21,7 @@ from jaxreg._numerics.indexing import (
     true_positions,
 )
 from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.sharding import SPLIT, WHOLE, mesh_of, on_shards
 from jaxreg.tree.binning import Binned
 
 # Where a rule sends a row, in two bits.
@@ -85,8 +86,17 @@ class Router(eqx.Module):
             )
         if n_rows == 0:
             return arange(0)
-        wanted = (arange(n_rows), jnp.int32(n_rows)) if where is None else true_positions(where)
-        return _route(*lax.stop_gradient((self, queries)), *wanted)
+
+        def of_shard(router: Router, queries: Queries, where: Array | None) -> Array:
+            n = len(queries.X)
+            return _route(
+                router,
+                queries,
+                *((arange(n), jnp.int32(n)) if where is None else true_positions(where)),
+            )
+
+        run = on_shards(of_shard, mesh_of(queries.X), (WHOLE, SPLIT, SPLIT), SPLIT)
+        return run(*lax.stop_gradient((self, queries)), where)
 
     def predict(self, X: Any, where: Array | None = None) -> Array:
         return take(self.threshold if self.value is None else self.value, self.apply(X, where))

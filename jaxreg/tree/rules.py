@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, take, true_positions
 from jaxreg._numerics.loops import for_each_tile
+from jaxreg._numerics.sharding import Peers
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree import agreement, histograms
 from jaxreg.tree.agreement import N_SURROGATES
@@ -48,14 +49,15 @@ def complete_rules(
         wanted |= take(jnp.asarray(bins.layout.categorical), tree.router.feature)
     wanted &= tree.router.child > 0
     tables = _empty_tables(tree, with_levels, with_surrogates)
-    smallest = 2
-    for size in (STRIP, *local_sizes(bins.layout, False), None):
-        if smallest > len(rows):
+    peers = Peers.here()
+    smallest, n_rows = 2, len(rows) * peers.size
+    for size in (None,) if peers.exist else (STRIP, *local_sizes(bins.layout, False), None):
+        if smallest > n_rows:
             break
         layout = bins.layout if size is None else histograms.local_layout(bins.layout, size)
-        fits = (tree.nodes.count >= smallest) & (tree.nodes.count < (size or len(rows) + 1))
+        fits = (tree.nodes.count >= smallest) & (tree.nodes.count < (size or n_rows + 1))
         queue, n_queued = true_positions(wanted & fits)
-        batch = batch_size(tiles.histogram_cells // 4, layout.n_cells, len(rows) // smallest)
+        batch = batch_size(tiles.histogram_cells // 4, layout.n_cells, n_rows // smallest)
         step = partial(_complete_batch, tree, bins, rows, weights, queue, size, tiles)
         tables = for_each_tile(n_queued, batch, step, tables)
         smallest = size or smallest
@@ -96,6 +98,10 @@ def _complete_batch(
     nodes = Slices(take(tree.nodes.start, node), live * take(tree.nodes.count, node))
     feature, child = take(tree.router.feature, node), take(tree.router.child, node)
     nodes, feature, n_left = materialize((nodes, feature, take(tree.nodes.count, child)))
+    if rows.ndim == 2:  # A shard finds its own slices from where its rows' leaves start.
+        ends = nodes.start + jnp.stack([0 * n_left, n_left, nodes.count])
+        first, middle, end = jnp.searchsorted(rows[:, 1], ends).astype(jnp.int32)
+        rows, nodes, n_left = rows[:, 0], Slices(first, end - first), middle - first
     cells = histograms.cells_for(bins, rows, nodes, size)
     left, right = _fill_sides(bins, cells, rows, weights, nodes, feature, n_left, tiles)
     decode = histograms.decoder(bins, cells, rows, nodes, size)
@@ -142,7 +148,7 @@ def _fill_sides(
 
     flat = jnp.zeros(2 * len(feature) * layout.n_cells, jnp.result_type(weights, 1j))
     flat = for_each_chunk(rows, nodes, tiles.table_values // bins.shape[1], add_chunks, flat)
-    sides = flat.reshape(2, len(feature), STRIP, layout.n_strips)
+    sides = Peers.here().sum(flat).reshape(2, len(feature), STRIP, layout.n_strips)
     if layout.has_gaps:
         sides = sides.at[:, :, 0].set(sides[:, :, 0] * (layout.place > 0))
     return sides[0], sides[1]

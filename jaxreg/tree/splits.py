@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxreg._numerics.indexing import arange, take
 from jaxreg._numerics.precision import sum_tolerance
+from jaxreg._numerics.sharding import Peers
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.slices import Chunks, Slices
 
@@ -83,7 +84,8 @@ def residuals(problem: Problem, chunks: Chunks, origin: Array) -> tuple[Array, A
 
 
 def origins(problem: Problem, rows: Array, nodes: Slices) -> Array:
-    return take(problem.target, take(rows, nodes.start)).imag
+    own = take(problem.target, take(rows, nodes.start)).imag
+    return Peers.here().first(own, nodes.count > 0)
 
 
 def merit(left: Sums, node: Sums, min_leaf: Array | None) -> Array:
@@ -171,7 +173,9 @@ def boundary(chunks: Chunks, left: Array, codes: Array, is_gap: Array) -> Array:
 
 
 def make_split(nodes: Slices, feature: Array, cut: Cut, n_left: Array, edges: Array) -> Split:
-    n_left = jnp.where(cut.worthwhile & (n_left < nodes.count), n_left, 0)
+    peers = Peers.here()
+    n_left = jnp.where(cut.worthwhile & (peers.sum(nodes.count - n_left) > 0), n_left, 0)
+    edges = peers.max(edges)
     fields = n_left, feature, edges[:, 0], -edges[:, 1], edges[:, 2], cut.gaps_right, cut.exhausted
     return Split(*(field.astype(jnp.int32) for field in fields))
 

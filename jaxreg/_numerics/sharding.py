@@ -1,0 +1,81 @@
+"""Rows split over devices. A mesh with the one axis `ROWS` marks them, under `jit` too."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+ROWS = "rows"
+SPLIT, WHOLE = PartitionSpec(ROWS), PartitionSpec()
+
+
+def mesh_of(rows: Any) -> Any:
+    """The mesh over which `rows` can be worked on in parts, or None."""
+    if not isinstance(rows, Array):
+        return None
+    mesh = jax.typeof(rows).sharding.mesh
+    is_ours = mesh.axis_names == (ROWS,) and not mesh.manual_axes
+    return mesh if is_ours and mesh.size > 1 and len(rows) % mesh.size == 0 else None
+
+
+def on_row_mesh(values: Array) -> Array:
+    """An array from another mesh, on one that is named as here."""
+    mesh = jax.typeof(values).sharding.mesh
+    if mesh.size <= 1 or mesh.manual_axes or (mesh.axis_names == (ROWS,) and mesh.auto_axes):
+        return values
+    if not isinstance(values, jax.core.Tracer):
+        sharding: Any = values.sharding
+        spec = SPLIT if values.ndim and len(values) % mesh.size == 0 else WHOLE
+        return jax.device_put(values, NamedSharding(row_mesh(sharding.mesh.devices), spec))
+    if mesh.explicit_axes:
+        raise ValueError(
+            "Under jit, jaxreg takes no mesh with explicit axes. Place the data with "
+            "jaxreg.devices.shard_rows."
+        )
+    return values
+
+
+def row_mesh(devices: Any) -> Mesh:
+    return Mesh(np.ravel(devices), (ROWS,))
+
+
+def on_shards(function: Callable[..., Any], mesh: Any, inputs: Any, outputs: Any) -> Any:
+    """`function` on each device's part, or as it is without a mesh."""
+    if mesh is None:
+        return function
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+
+
+class Peers(NamedTuple):
+    """Combine values with the other shards' inside `on_shards`. Alone, nothing is done."""
+
+    exist: bool
+
+    @staticmethod
+    def here() -> "Peers":
+        return Peers(ROWS in jax.sharding.get_abstract_mesh().manual_axes)
+
+    @property
+    def size(self) -> int:
+        return lax.axis_size(ROWS) if self.exist else 1
+
+    def sum(self, values: Any) -> Any:
+        return lax.psum(values, ROWS) if self.exist else values
+
+    def max(self, values: Any) -> Any:
+        return lax.pmax(lax.stop_gradient(values), ROWS) if self.exist else values
+
+    def min(self, values: Any) -> Any:
+        return lax.pmin(lax.stop_gradient(values), ROWS) if self.exist else values
+
+    def first(self, values: Array, has_them: Array) -> Array:
+        """From the first shard that has them, or 0."""
+        if not self.exist:
+            return values
+        own = lax.axis_index(ROWS)
+        chosen = self.min(jnp.where(has_them, own, self.size))
+        return self.sum(jnp.where(own == chosen, values, 0))

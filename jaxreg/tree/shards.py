@@ -1,0 +1,56 @@
+"""Grow a tree where its rows are. Each device keeps slices of its own, and histograms travel."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg._numerics.indexing import arange, put_where, take, true_positions
+from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
+from jaxreg.tree import growth, moments, rules
+from jaxreg.tree.binning import Binned
+from jaxreg.tree.growth import Plan, Skeleton
+from jaxreg.tree.model import Tree
+from jaxreg.tree.moments import Moments
+from jaxreg.tree.slices import Slices
+from jaxreg.tree.splits import NO_CODE, Problem
+from jaxreg.tree.sweeps import Shape
+
+
+def _placement(bins: Binned) -> Any:
+    placement: Any = jax.tree.map(lambda _: WHOLE, bins)
+    return replace(placement, X=SPLIT, codes=SPLIT)
+
+
+def grow(
+    problem: Problem, used: Array, min_split: Array, max_depth: Array, plan: Plan
+) -> tuple[Skeleton, Moments]:
+    """From shards, the skeleton's `rows` have a second column: where each one's leaf starts."""
+
+    def of_shard(problem: Problem, used: Array, *limits: Any) -> tuple[Skeleton, Moments]:
+        skeleton, peers = growth.grow(problem, *true_positions(used), *limits, plan), Peers.here()
+        shape = Shape(skeleton.child, skeleton.parent, skeleton.depth, skeleton.n_nodes)
+        own, rows = Slices(skeleton.start, skeleton.count), skeleton.rows
+        found = moments.node_moments(shape, own, take(problem.target, rows))
+        if not peers.exist:
+            return skeleton, found
+        start, count, n_left = peers.sum((*own, skeleton.split.n_left))
+        is_leaf = (skeleton.child == 0) & (own.count > 0)
+        places = lax.cummax(put_where(jnp.zeros_like(rows), own.start, start, is_leaf))
+        rows = jnp.stack([rows, jnp.where(arange(len(rows)) < own.count[0], places, NO_CODE)], 1)
+        split = skeleton.split._replace(n_left=n_left)
+        return skeleton._replace(rows=rows, start=start, count=count, split=split), found
+
+    inputs = Problem(_placement(problem.bins), SPLIT, WHOLE, WHOLE, WHOLE), SPLIT, WHOLE, WHOLE
+    outputs = Skeleton(SPLIT, *[WHOLE] * (len(Skeleton._fields) - 1)), WHOLE
+    run = on_shards(of_shard, mesh_of(problem.bins.codes), inputs, outputs)
+    return run(problem, used, min_split, max_depth)
+
+
+def complete_rules(tree: Tree, bins: Binned, rows: Array, weights: Array, **settings: Any) -> Tree:
+    inputs = WHOLE, _placement(bins), SPLIT, SPLIT
+    run = on_shards(partial(rules.complete_rules, **settings), mesh_of(bins.codes), inputs, WHOLE)
+    return run(tree, bins, rows, weights)
