@@ -50,12 +50,12 @@ def vmapped_optimistix(data: Data) -> Work:
     import optimistix
 
     jax.config.update("jax_enable_x64", True)
-    solver = optimistix.LevenbergMarquardt(rtol=1e-8, atol=1e-8)
+    solver: Any = optimistix.LevenbergMarquardt(rtol=1e-8, atol=1e-8)
 
     @jax.jit
     @jax.vmap
     def fit(y: Any) -> tuple[Any, Any]:
-        found = optimistix.least_squares(
+        found: Any = optimistix.least_squares(
             lambda params, _: logistic(params, data.X[:, 0], jnp) - y, solver, START, throw=False
         )
         return found.value, found.result == optimistix.RESULTS.successful

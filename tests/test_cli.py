@@ -114,6 +114,14 @@ def test_numbers_never_become_categories_silently(table, value):
     assert value in tables.prepare(table, "price", [], ["area"]).X["area"].tolist()
 
 
+def test_a_spreadsheet_error_at_the_start_of_a_line_is_no_comment(table, tmp_path):
+    table.astype({"area": str}).assign(
+        area=lambda t: t["area"].mask(t.index == 5, "#DIV/0!")
+    ).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(ValueError, match="#DIV/0!"):
+        invoke("fit", tmp_path / "a.csv", "--target", "price")
+
+
 def test_a_total_row_is_refused(table):
     table.loc[200, "price"] = table["price"].sum()
     with pytest.raises(ValueError, match="total of the others"):

@@ -91,19 +91,19 @@ def test_columns_match_by_name_and_levels_by_label(model, timber):
     expected, is_yew = model.predict(X), X["wood"] == "yew"
     assert_allclose(model.predict(X[X.columns[::-1]]), expected)
     assert_allclose(model.predict(X[is_yew].astype({"wood": "category"})), expected[is_yew])
-    with pytest.warns(est.UnseenLevelWarning, match="elm"):
+    with pytest.warns(est.UnseenLevelWarning, match=r"elm"):
         assert np.isfinite(model.predict(X.assign(wood="elm"))).all()
-    with pytest.raises(ValueError, match="lacks columns.*'age'"):
+    with pytest.raises(ValueError, match=r"lacks columns.*'age'"):
         model.predict(X.drop(columns="age"))
 
 
 @pytest.mark.parametrize("model", [est.Ridge(), est.KernelRegression(), ALL[-1]], ids=name_of)
 def test_a_one_hot_of_100_000_levels_is_refused(model):
     X = pd.DataFrame({"id": np.arange(100_000).astype(str)})
-    with pytest.raises(MemoryError, match="75 GiB. Drop 'id'"):
+    with pytest.raises(MemoryError, match=r"75 GiB. Drop 'id'"):
         model.fit(X, np.arange(100_000))
 
 
 def test_a_forest_beyond_memory_is_refused():
-    with pytest.raises(MemoryError, match="GiB.*Lower n_estimators"):
+    with pytest.raises(MemoryError, match=r"GiB.*Lower n_estimators"):
         est.BaggedTrees(10**12).fit(*next(tables()))

@@ -10,7 +10,8 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 ROWS = "rows"
-SPLIT, WHOLE = PartitionSpec(ROWS), PartitionSpec()
+SPLIT: Any = PartitionSpec(ROWS)
+WHOLE: Any = PartitionSpec()
 
 
 def mesh_of(rows: Any) -> Any:

@@ -84,10 +84,11 @@ def _without_numbers(jaxpr: Any) -> tuple[Any, list[Any]]:
     names, numbers = [], []
 
     def lifted(operand: Any) -> Any:
-        if not (isinstance(operand, core.Literal) and operand.aval.dtype.kind == "f"):
+        kind = operand.aval
+        if not (isinstance(operand, core.Literal) and kind.dtype.kind == "f"):
             return operand
-        names.append(core.Var(operand.aval))
-        numbers.append(np.asarray(operand.val, operand.aval.dtype))
+        names.append(core.Var(kind))
+        numbers.append(np.asarray(operand.val, kind.dtype))
         return names[-1]
 
     steps = [

@@ -48,7 +48,7 @@ def compare(
     category: Category = None,
     decimal_comma: DecimalComma = False,
     encoding: Encoding = "utf-8",
-    date_format: DateFormat = "%Y-%m-%d",
+    date_format: DateFormat = "ISO8601",
     skip: Skip = None,
     folds: Annotated[int, typer.Option(min=2, help="The number of folds.")] = 10,
     seed: Annotated[
@@ -109,7 +109,7 @@ def fit(
     category: Category = None,
     decimal_comma: DecimalComma = False,
     encoding: Encoding = "utf-8",
-    date_format: DateFormat = "%Y-%m-%d",
+    date_format: DateFormat = "ISO8601",
     skip: Skip = None,
 ) -> None:
     """Fit one model, print its summary, and save it."""
@@ -138,7 +138,7 @@ def predict(
     level: Annotated[float, typer.Option(help="The share that the intervals cover.")] = 0.95,
     decimal_comma: DecimalComma = False,
     encoding: Encoding = "utf-8",
-    date_format: DateFormat = "%Y-%m-%d",
+    date_format: DateFormat = "ISO8601",
     skip: Skip = None,
 ) -> None:
     """Write one prediction per row as CSV, with intervals where the model has them."""

@@ -30,7 +30,7 @@ _N_SHOWN = 20
 
 
 def build(name: str, settings: list[str]) -> Any:
-    choices = _BY_NAME | {kind.__name__: (kind, {}) for kind in _CLASSES}
+    choices: dict[str, Any] = _BY_NAME | {kind.__name__: (kind, {}) for kind in _CLASSES}
     if name not in choices:
         raise ValueError(f"There is no model {name!r}. Choose from {', '.join(_BY_NAME)}.")
     model = choices[name][0](**choices[name][1])

@@ -10,7 +10,7 @@ import duckdb
 import pandas as pd
 
 _GAPS = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
-ISO_DATE = "%Y-%m-%d"
+ISO_DATE = "ISO8601"
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,25 @@ def read(path: Path, dialect: Dialect, as_text: Collection[str] = ()) -> pd.Data
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split())[:300]
             raise ValueError(
-                f"Cannot read {path}: {cause} Check that every row has the header's columns, or "
-                "set --encoding or --skip."
+                f"Cannot read {path}: {cause} Check that every row has the header's columns and "
+                "the same kind of line end, or set --encoding or --skip."
             ) from None
     for name, column in table.items():
         if column.dtype.kind == "O" or name in as_text:
             text = column.astype(object).map(lambda label: str(label).strip(), na_action="ignore")
             table[name] = text.where(text.notna() & ~text.isin(_GAPS), None).astype(object)
+        if column.dtype.kind == "O" and name not in as_text:
+            table[name] = _as_dates_if_all_are(table[name], dialect.date_format)
     return table
+
+
+def _as_dates_if_all_are(text: pd.Series, date_format: str) -> pd.Series:
+    """The format is never guessed, since a guess could swap days and months."""
+    # A lone year counts as an ISO date, and so would a code such as 0451.
+    if text.isna().all() or (date_format == ISO_DATE and not text.dropna().str.contains("-").all()):
+        return text
+    dates = pd.to_datetime(text, format=date_format, errors="coerce", utc=True)
+    return dates if dates.count() == text.count() else text
 
 
 def _opened(
@@ -47,19 +58,16 @@ def _opened(
     literal = glob.escape(str(path.resolve()))
     if path.suffix.lower() in (".parquet", ".pq"):
         return database.read_parquet(literal)
-    # Types guessed from a sample would round later decimals and drop later rows. A guessed date
-    # format could swap days and months.
+    # Types guessed from a sample would round later decimals and drop later rows.
     options: dict[str, Any] = {
         "header": True,
         "sample_size": -1,
         "nullstr": _GAPS,
         "encoding": dialect.encoding,
         "decimal_separator": "," if dialect.decimal_comma else ".",
-        "dateformat": dialect.date_format,
-        "auto_type_candidates": ["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"],
+        "comment": "",  # Or a row that starts with #DIV/0! would vanish.
+        "auto_type_candidates": ["BIGINT", "DOUBLE", "VARCHAR"],
     }
-    if dialect.date_format != ISO_DATE:
-        options["timestampformat"] = dialect.date_format
     options |= {} if dialect.skip is None else {"skip": dialect.skip}
 
     def query(verb: str, options: dict[str, Any]) -> Any:

@@ -63,7 +63,7 @@ def prepare(
         f"Left out {(~kept).sum():,} rows with gaps.": not kept.all(),
         f"Left out {_SPLIT_MARKER}, which marks a split.": _SPLIT_MARKER in {*table} - {*measures},
         f"Left out as empty: {', '.join(empty)}.": empty,
-        f"Left out as identifiers: {', '.join(identifiers)}. Keep one with --category.": identifiers,
+        f"Left out as identifiers: {', '.join(identifiers)}. --category keeps one.": identifiers,
     }
     return Training(X[kept], y[kept], weights, [note for note, applies in notes.items() if applies])
 
@@ -71,11 +71,14 @@ def prepare(
 def require_columns(table: pd.DataFrame, names: Iterable[str]) -> None:
     for name in names:
         if name not in table:
-            nearest = difflib.get_close_matches(name, table.columns, n=5, cutoff=0)
+            known = {column.lower(): column for column in table}
+            nearest = [
+                known[close] for close in difflib.get_close_matches(name.lower(), known, 5, 0)
+            ]
             raise ValueError(
                 f"There is no column {name!r}. The closest names are "
-                f"{', '.join(map(repr, nearest))}. If lines stand above the header, count them "
-                "in --skip."
+                f"{', '.join(map(repr, nearest))}. Every line must have as many fields as the "
+                "header; count any lines above it in --skip."
             )
 
 

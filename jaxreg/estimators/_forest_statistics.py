@@ -38,7 +38,7 @@ class Forest(NamedTuple):
 
 
 @compiled
-def _nodes_of(stack: Router, queries: Queries, is_real: Array) -> Array:
+def _nodes_of(stack: Router, queries: Queries, is_real: Any) -> Array:
     return lax.map(lambda router: router.apply(queries, is_real), stack).T
 
 

@@ -82,13 +82,13 @@ class WithInference(NumericRegressor):
                 "Standard errors need a smooth loss, no penalty, and a parameter off its bounds. "
                 "Refit so, or bootstrap with Bagging."
             )
-        slopes, residual, weights = (
+        slopes, residual, counts = (
             padded(a, training_size(len(y)))
             for a in (self._jacobian(X)[:, free], y - self._values(X), weights)
         )
         zeros = np.zeros(free.sum())
         no_step = LinearFit(zeros, 0.0, zeros, fit.scale, None, None, None, None)
         found = linear.infer(
-            no_step, slopes, residual, weights=weights, loss=self._loss, intercept=False, cov=cov
+            no_step, slopes, residual, weights=counts, loss=self._loss, intercept=False, cov=cov
         )
         return to_numpy(found), free

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -126,10 +127,10 @@ class Bagging(Regressor):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return sum(self._each(X)) / len(self.estimators_)
+        return reduce(np.add, self._each(X)) / len(self.estimators_)
 
     def predict_interval(self, X: Any, level: float = 0.95, kind: str = "prediction") -> np.ndarray:
-        """The members' percentiles ("confidence"), or the mean plus those of the out-of-bag errors."""
+        """The members' percentiles ("confidence"), or the mean plus the out-of-bag errors'."""
         check_choice("kind", kind, ("prediction", "confidence"))
         if kind == "confidence":
             return np.quantile(list(self._each(X)), tails(level), axis=0).T
@@ -210,4 +211,6 @@ class Stacking(Regressor):
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         pairs = zip(self.weights_, self.estimators_, strict=True)
-        return sum(weight * np.ravel(model.predict(X)) for weight, model in pairs if weight > 0)
+        return reduce(
+            np.add, (share * np.ravel(one.predict(X)) for share, one in pairs if share > 0)
+        )

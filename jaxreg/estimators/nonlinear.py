@@ -38,7 +38,7 @@ from jaxreg.nonlinear.parameters import Layout
 from jaxreg.nonlinear.problem import Case, Task
 
 _TILES_PER_CALL = 32
-_advance = compiled(batches.advance.__wrapped__)
+_advance = compiled(batches.advance)
 
 
 class NonlinearRegression(ManyTargets, WithInference):
@@ -151,7 +151,7 @@ class NonlinearRegression(ManyTargets, WithInference):
     def _starting_values(self, data: Encoded) -> tuple[Layout, np.ndarray]:
         """A vector, or one for each curve or start."""
         curves = data.y.reshape(len(data.y), -1).T
-        is_rule = callable(self.init) and jax.tree.structure(self.init).num_nodes == 1
+        is_rule = callable(self.init) and jax.tree_util.all_leaves([self.init])
         used = data.weights > 0
         starts = [self.init(data.X[used], y[used]) for y in curves] if is_rule else [self.init]
         starts += [] if self.starts is None else list(self.starts)

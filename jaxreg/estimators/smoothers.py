@@ -33,7 +33,7 @@ from jaxreg.kernel.table import spatial_order
 
 _BLOCKS_PER_CALL = 16
 _PAIRS_PER_THREAD = 1 << 20
-_evaluate = compiled(local.evaluate.__wrapped__, "with_variance")
+_evaluate = compiled(local.evaluate, "with_variance")
 
 
 class SparseWindowWarning(UserWarning):

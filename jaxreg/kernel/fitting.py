@@ -128,7 +128,11 @@ def _robustness(rule: Any, n_passes: Any, *, leave_out: bool) -> Robustness | No
         raise ValueError("robust_iterations needs a rule. Give robust='bisquare' or 'trim' too.")
     if rule is not None:
         check_choice("robust", rule, robustness.RULES)
-    return None if rule is None or n_passes == 0 else Robustness(rule, n_passes, leave_out)
+    return (
+        None
+        if rule is None or n_passes == 0
+        else Robustness(rule, None if n_passes is None else int(n_passes), leave_out)
+    )
 
 
 def _table(

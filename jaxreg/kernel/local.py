@@ -96,9 +96,10 @@ def evaluate(smoother: Smoother, queries: Array, own: Any, with_variance: bool =
 
     @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(_KEPT))
     def of_block(block: list[Array]) -> Array:
+        queries, own, is_real = block
         return lax.cond(
-            in_any_lane(block[2]),
-            lambda: _fit_block(smoother, *block, with_variance),
+            in_any_lane(is_real),
+            lambda: _fit_block(smoother, queries, own, is_real, with_variance),
             lambda: jnp.zeros((5 + p, size), queries.dtype),
         )
 
@@ -163,14 +164,14 @@ def _fit_together(smoother: Smoother, block: _Block, with_variance: bool) -> tup
     table, dtype = smoother.table, block.points.dtype
     points = jnp.clip(block.points.T, *table.box)
     frame = _frame(smoother, block, points.min(0) / 2 + points.max(0) / 2, None, with_variance)
-    matrix, *rest = _moments(table, frame)
+    matrix, side, squared = _moments(table, frame)
     allowed = ~table.idle[:, None]
     degree = jnp.max(polynomial.term_degrees(len(block.points), frame.degree) * ~table.idle)
     # Until it is known to be sound, a query's terms must not overflow, or gradients would be NaN.
     least = sum_tolerance(dtype) * table.peers.sum(table.tiles.weight.sum())
     has_weight = matrix[0, 0] > least
     points = jnp.where(has_weight, block.pulled_in, frame.centre[:, None])
-    found, pivots, _ = _results(frame, points, matrix, *rest, allowed & has_weight, degree)
+    found, pivots, _ = _results(frame, points, matrix, side, squared, allowed & has_weight, degree)
     is_firm = (pivots > jnp.finfo(dtype).eps ** 0.4) & (pivots * jnp.diagonal(matrix).T > least)
     is_sound = jnp.all(is_firm | ~allowed, axis=0) & jnp.all(points == block.points, axis=0)
     return found, is_sound
@@ -192,14 +193,13 @@ def _fit_alone(with_variance: bool, item: tuple[_Block, Array], smoother: Smooth
 
     degrees = arange(frame.degree + 1)
     term_degrees = polynomial.term_degrees(len(point), frame.degree)[:, None]
-    allowed = (term_degrees <= degrees * ~frame.is_empty) & ~table.idle[:, None]
-    *sums, points = (
-        None if a is None else jnp.repeat(a, len(degrees), axis=-1)
-        for a in (*_moments(table, frame), block.points)
+    allowed: Any = (term_degrees <= degrees * ~frame.is_empty) & ~table.idle[:, None]
+    matrix, side, squared, points = jax.tree.map(
+        lambda a: jnp.repeat(a, len(degrees), axis=-1), (*_moments(table, frame), block.points)
     )
     limit = jnp.finfo(point.dtype).max ** 0.2 * frame.unit[:, None]
     points = jnp.clip(points, frame.centre[:, None] - limit, frame.centre[:, None] + limit)
-    found, pivots, is_determined = _results(frame, points, *sums, allowed, degrees)
+    found, pivots, is_determined = _results(frame, points, matrix, side, squared, allowed, degrees)
     has_top_term = jnp.any((pivots > 0) & (term_degrees == degrees), axis=0)
     best = jnp.max(degrees * (has_top_term & jnp.all(is_determined | ~allowed, axis=0)))
     return found[:, best].at[2].set(frame.is_empty[0].astype(point.dtype))[:, None] * one_hot

@@ -14,12 +14,9 @@ from jaxreg.kernel import table as tables
 from jaxreg.kernel.local import Local, Smoother, evaluate
 from jaxreg.kernel.table import Table, spatial_order
 
-_COMMON = "level", "top_weight", "idle"
 _PLACEMENT = Table(
-    **{
-        name: Peers(False) if name == "peers" else WHOLE if name in _COMMON else SPLIT  # type: ignore[arg-type]
-        for name in Table.__dataclass_fields__
-    }
+    **dict.fromkeys(Table.__dataclass_fields__, SPLIT)
+    | {"level": WHOLE, "top_weight": WHOLE, "idle": WHOLE, "peers": Peers(False)}
 )
 
 

@@ -21,6 +21,7 @@ from jaxreg.kernel import polynomial
 N_NODES = 16
 _FEWEST_TILES_TO_CONDENSE = 16
 _FEWEST_SLABS = 3
+_MOST_PRODUCTS = 1 << 27  # of terms, in one tile
 
 
 class Tile(NamedTuple):
@@ -99,13 +100,16 @@ def spatial_order(X: Any, used: Any) -> Any:
 
 def tile_scale(n_rows: int) -> int:
     """Long tables take larger tiles and blocks, or listing the tiles would outweigh them."""
+    if tile_sizes.for_backend().is_parallel:
+        return 1
     return 1 if n_rows <= 1 << 15 else 2 if n_rows <= 1 << 19 else 4
 
 
 @partial(jax.jit, static_argnames=("degree", "is_shard"))
 def build(X: Array, y: Array, weights: Array, degree: int, is_shard: bool = False) -> Table:
     n, used, peers = len(y), weights > 0, Peers(is_shard)
-    size = min(tile_sizes.for_backend().kernel_rows * tile_scale(n), round_up(n))
+    most = max(_MOST_PRODUCTS // round_up(polynomial.n_terms(X.shape[1], degree) ** 2), 1)
+    size = min(tile_sizes.for_backend().kernel_rows * tile_scale(n), round_up(n), most)
     order = spatial_order(lax.stop_gradient(X), used).astype(jnp.int32)
     is_finite = jnp.isfinite(X).all(axis=1) & jnp.isfinite(y)
     X = jnp.where(is_finite[:, None], X, lax.stop_gradient(jnp.nan_to_num(take(X, order[0]))))

@@ -10,6 +10,7 @@ from jax import Array
 from jaxreg._numerics import tiles
 from jaxreg._numerics.indexing import put_where, take, true_positions
 from jaxreg._numerics.loops import for_each_tile
+from jaxreg._numerics.penalty import Penalty
 from jaxreg.nonlinear import marquardt
 from jaxreg.nonlinear.marquardt import State
 from jaxreg.nonlinear.model import Solution, solution_of
@@ -24,9 +25,10 @@ def axes_of(case: Case) -> Any:
     """Many fits always have their own starts, but may share their data."""
     if case.start.ndim == 1:
         return None
-    return Case(
-        *(0 if a.ndim > ndim else None for a, ndim in zip(case, (2, 1, 1), strict=False)), 0, 0
+    X, y, weights = (
+        0 if a.ndim > ndim else None for a, ndim in ((case.X, 2), (case.y, 1), (case.weights, 1))
     )
+    return Case(X, y, weights, 0, Penalty(0, 0, 0, 0))
 
 
 def some_of(case: Case, pick: Callable[[Any], Any]) -> Case:

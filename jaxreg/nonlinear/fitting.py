@@ -69,7 +69,9 @@ def fit(
     if optimizer is None and batch_size is None:
         found = solve(*_without_gradient((task, case)))
     else:
-        found = descend(*_without_gradient((task, case)), key, optimizer, batch_size, layout)
+        found = descend(
+            _without_gradient(task), _without_gradient(case), key, optimizer, batch_size, layout
+        )
     if is_traced(task, case):
         found = gradients.differentiable(found, task, case)
     return as_fit(found, task, case, layout)

@@ -67,7 +67,7 @@ class Layout:
     def per_entry(self, setting: Any, name: str, default: Any, dtype: Any) -> Any:
         """From a number, a vector, a pytree like the parameters, or a dict by name."""
         library: Any = jnp if is_traced(setting) else np
-        values = np.full(self.size, default, dtype)
+        values: Any = np.full(self.size, default, dtype)
         if setting is None:
             return values
         if _is_number(setting) and np.shape(setting) in ((), (self.size,)):

@@ -66,9 +66,11 @@ def tune(
 
     @jax.jit
     def step(data: tuple[Any, ...], state: _State) -> _State:
+        X, y, weights = data
+
         def log_error(settings: Any) -> tuple[Array, Array]:
             scored = cross_validate(
-                partial(fit, settings), *data[:2], folds, weights=data[2], n_folds=n_folds
+                partial(fit, settings), X, y, folds, weights=weights, n_folds=n_folds
             )
             return jnp.log(scored.mse), scored.status
 

@@ -19,7 +19,7 @@ _METADATA = "jaxreg"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator or a core fit. A file that exists is replaced whole or not at all."""
+    """Write a fitted estimator or a core fit. An old file is replaced whole or not at all."""
     if catalogue.tag_of(type(model)) is None:
         raise TypeError(f"save takes a jaxreg estimator or fit, not a {type(model).__name__}.")
     if not getattr(model, "__sklearn_is_fitted__", lambda: True)():

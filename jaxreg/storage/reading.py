@@ -131,7 +131,9 @@ def _like(template: Any, numbers: list[Any]) -> Any:
     if len(leaves) != len(numbers):
         raise RefusalError("init has another form than in the fit. Pass one of the same form.")
     pairs = zip(leaves, numbers, strict=True)
-    return structure.unflatten([leaf if number is None else number for leaf, number in pairs])
+    return jax.tree.unflatten(
+        structure, [leaf if number is None else number for leaf, number in pairs]
+    )
 
 
 def _traced(

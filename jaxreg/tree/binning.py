@@ -204,11 +204,12 @@ def _even_bins(ordered: Array, limit: int) -> _Edges:
     """Give each bin in turn an equal share of the remaining rows, without parting ties."""
     size = jnp.sum(~jnp.isnan(ordered), dtype=jnp.int32)
     all_fit = jnp.sum(_starts_run(ordered)) <= limit
+    method = "compare_all" if tiles.for_backend().is_parallel else "scan"
 
     def next_bin(start: Array, bins_left: Array) -> tuple[Array, Any]:
         share = jnp.where(all_fit, 1, jnp.maximum((size - start) // bins_left, 1))
         value = ordered[start + share - 1]
-        first, end = (jnp.searchsorted(ordered, value, side=s) for s in ("left", "right"))
+        first, end = (jnp.searchsorted(ordered, value, s, method=method) for s in ("left", "right"))
         # A value that fills a bin by itself starts the next one.
         stands_alone = (end - first >= share) & (first > start) & (bins_left > 1)
         end = jnp.where(stands_alone, first, end).astype(jnp.int32)

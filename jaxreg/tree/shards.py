@@ -30,8 +30,11 @@ def grow(
 ) -> tuple[Skeleton, Moments]:
     """From shards, the skeleton's `rows` have a second column: where each one's leaf starts."""
 
-    def of_shard(problem: Problem, used: Array, *limits: Any) -> tuple[Skeleton, Moments]:
-        skeleton, peers = growth.grow(problem, *true_positions(used), *limits, plan), Peers.here()
+    def of_shard(
+        problem: Problem, used: Array, min_split: Array, max_depth: Array
+    ) -> tuple[Skeleton, Moments]:
+        (rows, n_used), peers = true_positions(used), Peers.here()
+        skeleton = growth.grow(problem, rows, n_used, min_split, max_depth, plan)
         shape = Shape(skeleton.child, skeleton.parent, skeleton.depth, skeleton.n_nodes)
         own, rows = Slices(skeleton.start, skeleton.count), skeleton.rows
         found = moments.node_moments(shape, own, take(problem.target, rows))
