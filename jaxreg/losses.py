@@ -18,6 +18,8 @@ __all__ = ["Absolute", "Bisquare", "EpsilonInsensitive", "Huber", "Loss", "Quant
 
 
 class Loss(eqx.Module):
+    """The base of all losses."""
+
     def __call__(self, r: Array) -> Array:
         raise NotImplementedError
 

@@ -72,3 +72,8 @@ print(cache._count_mappings() - before, *model.predict([[0], [1]]))
     kept, *predictions = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert int(kept) < 500
     assert predictions == ["3.0", "4.0"]
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == page, "Run docs/api.py."

@@ -17,6 +17,8 @@ from jaxreg.selection.validation import cross_validate
 
 
 class Stacked(eqx.Module):
+    """Fits to all rows, and the weights that blend them."""
+
     models: tuple[Any, ...]
     weights: Array  # not negative, with a sum of 1
     held_out: Array  # (rows, models) out-of-fold predictions

@@ -34,6 +34,8 @@ class Norm(Metric):
 
 
 class Euclidean(Norm):
+    """sqrt(sum((a - b)^2))."""
+
     def squares(self, rows: Array, queries: Array, stretch: Array) -> Array:
         return _sum_of_squares(rows, queries, stretch)
 
@@ -42,6 +44,8 @@ class Euclidean(Norm):
 
 
 class Manhattan(Norm):
+    """sum(|a - b|)."""
+
     def squares(self, rows: Array, queries: Array, stretch: Array) -> Array:
         return _sum_over_columns(jnp.abs, rows, queries, stretch) ** 2
 

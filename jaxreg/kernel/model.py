@@ -27,6 +27,8 @@ class Noise(eqx.Module):
 
 
 class KernelFit(eqx.Module):
+    """The training rows and settings from which each prediction is computed."""
+
     smoother: Smoother
     bandwidth: Any  # None with `n_neighbors`
     n_iter: Any  # robustness passes

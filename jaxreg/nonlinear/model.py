@@ -48,6 +48,8 @@ def solution_of(task: Task, units: Units, outcome: Outcome, n_iter: Array) -> So
 
 
 class NonlinearFit(Solution):
+    """A fitted model, or many of them along a first axis."""
+
     model: Traced
     layout: Layout = eqx.field(static=True)
     n_columns: int = eqx.field(static=True)
