@@ -22,6 +22,7 @@ def test_linear(loss):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.exhaustive
 def test_nonlinear(loss):
     def fit(X, y, weights, l1, l2, upper, t):
         def model(b, x):
@@ -44,6 +45,7 @@ def test_kernel():
     check(fit, [{"bandwidth": [0.5, 1, 2]}, {"bandwidth": [0.1, 0.1, 0.2]}])
 
 
+@pytest.mark.exhaustive
 def test_bagged_trees():
     def fit(X, y, weights, cp):
         grow = partial(tree.fit_unpruned, cp=cp, min_samples_split=10, min_samples_leaf=4)
@@ -52,6 +54,7 @@ def test_bagged_trees():
     check(fit, [{"cp": 0.0}, {"cp": 0.05}], held=("X", "cp"))
 
 
+@pytest.mark.exhaustive
 def test_a_stack_of_cross_validated_fits():
     def fit(X, y, weights, l2):
         members = [

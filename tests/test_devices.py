@@ -31,6 +31,7 @@ def line(b, x):
     return b[0] * jnp.tanh(b[1] * x[0])
 
 
+@pytest.mark.exhaustive
 def test_a_gpus_tiles_give_the_same_answers(x64, monkeypatch):
     def answers():
         jax.clear_caches()  # Traces of the other tiles would be used again.

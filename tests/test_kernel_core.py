@@ -37,6 +37,7 @@ def test_gradients_of_a_learned_metric_through_neighbours_and_the_loo_error():
     assert_gradient_matches(error, X, np.array([[1.0, 0.2], [0.1, 0.6]]))
 
 
+@pytest.mark.exhaustive
 def test_gradients_through_shared_moments_and_settled_robustness_weights():
     x = np.sort(np.random.default_rng(1).uniform(0, 3, size=(2100, 1)), axis=0)
     y = np.sin(2 * x[:, 0]) + np.random.default_rng(2).standard_t(3, 2100)

@@ -27,6 +27,7 @@ def test_importing_the_core_loads_no_heavy_library():
 
 @pytest.mark.filterwarnings("ignore::jaxreg.estimators.UnseenLevelWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.exhaustive
 def test_documented_code_runs_and_prints_what_it_says(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
@@ -39,6 +40,7 @@ def test_documented_code_runs_and_prints_what_it_says(page, capsys, tmp_path, mo
     assert set(promised) <= set(printed)
 
 
+@pytest.mark.exhaustive
 def test_the_ames_example(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "argv", ["ames.py", str(tmp_path)])
     runpy.run_path(str(ROOT / "examples" / "ames.py"))
@@ -61,6 +63,7 @@ def test_the_report_uses_the_fastest_peer_and_names_a_missing_one():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
+@pytest.mark.exhaustive
 def test_compiled_programs_are_released_before_the_limit():
     code = """
 from jaxreg.estimators import RegressionTree, _program_cache as cache

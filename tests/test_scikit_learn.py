@@ -37,6 +37,7 @@ def test_check_estimator(model):
     assert not failed
 
 
+@pytest.mark.exhaustive
 def test_pipelines_and_searches_in_two_processes():
     pipeline = make_pipeline(StandardScaler(), est.Ridge())
     search = GridSearchCV(pipeline, {"ridge__alpha": [0.1, 1e4]}, n_jobs=2).fit(X, Y + 1e9)

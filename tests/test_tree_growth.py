@@ -117,6 +117,7 @@ def test_tile_sizes_do_not_change_the_tree(long_table, monkeypatch):
     assert_array_equal(found.router.threshold, expected.router.threshold)
 
 
+@pytest.mark.exhaustive
 def test_thousands_of_levels():
     rng = np.random.default_rng(2)
     level = rng.integers(3000, size=9000)

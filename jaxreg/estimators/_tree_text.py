@@ -51,7 +51,7 @@ def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
         "takes_gaps": False,
     }
     table = pd.DataFrame([root, *map(branch, range(1, size))]).assign(
-        parent=np.append(-1, nodes.parent[1:size]),
+        parent=np.append(np.int64(-1), nodes.parent[1:size]),
         depth=nodes.depth[:size],
         count=nodes.count[:size],
         weight=nodes.weight[:size],
