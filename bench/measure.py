@@ -18,7 +18,8 @@ from bench.jobs import JOBS
 
 OURS = "jaxreg"
 _FEWEST_TURNS, _MOST_TURNS, _SECONDS_OF_TURNS = 2, 7, 6
-_LONG_RUN = 4  # seconds; a peer has no compilation, so a first run this long is not repeated
+_LONG_RUN = 4  # seconds; a first run this long is not repeated, unless it compiled
+_COMPILING = OURS, "the fit", "optimistix"
 
 
 _work: Work  # of the contender that this process serves
@@ -39,7 +40,9 @@ def measure(job: str, contenders: list[str]) -> list[dict[str, Any]]:
             name: [] for name in contenders if "missing" not in results[name]
         }
         repeated = [
-            name for name in times if name == OURS or results[name]["first_seconds"] < _LONG_RUN
+            name
+            for name in times
+            if name in _COMPILING or results[name]["first_seconds"] < _LONG_RUN
         ]
         for turn in range(_MOST_TURNS):
             for name in repeated:

@@ -121,7 +121,9 @@ class NonlinearRegression(ManyTargets, WithInference):
         _report(fit, data, layout.unravel(start.reshape(-1, layout.size)[0]), self.model)
         self._design = data.design
         self._loss, self._penalty = to_numpy((task.loss, case.penalty))
-        self._data = data._replace(X=data.X.copy(), y=data.y.copy(), weights=data.weights.copy())
+        # The padded arrays are copies already.
+        kept = (np.asarray(a)[: len(data.y)] for a in (case.X, np.asarray(case.y).T, case.weights))
+        self._data = Encoded(data.design, *kept)
         self._show(fit)
         self._remember(data.design.columns)
         return self

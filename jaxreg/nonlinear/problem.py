@@ -12,7 +12,7 @@ from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.medians import NORMAL_MAD, least_scale, median_magnitude
 from jaxreg._numerics.penalty import Penalty
-from jaxreg._numerics.precision import binary_scale, binary_scales
+from jaxreg._numerics.precision import binary_scales
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg._numerics.tracing import Traced
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
@@ -62,7 +62,10 @@ class Units(NamedTuple):
 
 def units_of(task: Task, case: Case) -> Units:
     start = jnp.clip(case.start, case.penalty.lower, case.penalty.upper)
-    unit, y_unit = binary_scales(start), binary_scale(jnp.where(case.weights > 0, case.y, 0))
+    largest = reduce_chunks(
+        lambda y, weights: jnp.where(weights > 0, jnp.abs(y), 0).max(), jnp.maximum, case[1:3], 16
+    )
+    unit, y_unit = binary_scales(start), binary_scales(largest)
     ratio = unit / y_unit
     l1, l2 = case.penalty.l1 * ratio, case.penalty.l2 * ratio
     l1, l2 = (l1, l2 * unit) if task.is_hinged else (l1 / y_unit, l2 * ratio)
