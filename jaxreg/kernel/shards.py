@@ -14,10 +14,13 @@ from jaxreg.kernel import table as tables
 from jaxreg.kernel.local import Local, Smoother, evaluate
 from jaxreg.kernel.table import Table, spatial_order
 
-_PLACEMENT = Table(
-    **dict.fromkeys(Table.__dataclass_fields__, SPLIT)
-    | {"level": WHOLE, "top_weight": WHOLE, "idle": WHOLE, "peers": Peers(False)}
-)
+_COMMON: dict[str, Any] = {
+    "level": WHOLE,
+    "top_weight": WHOLE,
+    "idle": WHOLE,
+    "peers": Peers(False),
+}
+_PLACEMENT = Table(**{name: _COMMON.get(name, SPLIT) for name in Table.__dataclass_fields__})
 
 
 def is_split(table: Table) -> bool:
