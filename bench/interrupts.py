@@ -30,6 +30,7 @@ def delay(model: Any, data: Data) -> str:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     curve = est.NonlinearRegression(lambda b, x: logistic(b, x[0], jnp), START, "absolute")
     for model, make_data in (
         (est.RegressionTree(0, 2), lambda: friedman(1_000_000)),

@@ -59,12 +59,15 @@ def test_fits_on_several_threads():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals")
-def test_ctrl_c_ends_an_endless_fit_and_keeps_the_old_model():
+def test_ctrl_c_ends_a_long_fit_and_keeps_the_old_model(request):
+    # A process that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     model = est.BaggedTrees(5, random_state=0).fit(X, Y)
     before = model.predict(X)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        model.set_params(n_estimators=10**6).fit(X, Y)
+        model.set_params(n_estimators=50_000).fit(X, Y)
     assert_allclose(model.predict(X), before)
 
 
