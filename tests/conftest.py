@@ -10,9 +10,6 @@ from jaxreg.datasets import load_ames
 from jaxreg.estimators._program_cache import release_if_crowded
 
 matplotlib.use("agg")
-# This older code generator compiles a third faster, and compiling is most of the suite's time.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 # Two fits agree to the bit on a CPU. A GPU adds in no fixed order.
 REFIT_TOLERANCE = 0 if jax.default_backend() == "cpu" else 1e-12
 

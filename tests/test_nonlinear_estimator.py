@@ -117,6 +117,38 @@ def test_units(x_unit, y_unit):
         assert_allclose(model.summary().estimate / units, by_scipy(Y), rtol=1e-7)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["arctan"],
+        [
+            "exp",
+            "expm1",
+            "log",
+            "log1p",
+            "sqrt",
+            "cbrt",
+            "sin",
+            "cos",
+            "tan",
+            "arcsin",
+            "arccos",
+            "sinh",
+            "tanh",
+            "arcsinh",
+            "arctanh",
+        ],
+    ],
+)
+def test_elementary_functions_survive_compilation(names):
+    def curve(theta, x, library=jnp):
+        return theta[0] * sum(getattr(library, name)(x[0] / theta[1]) for name in names)
+
+    x = np.linspace(0.1, 1.5, 200)
+    model = NonlinearRegression(curve, [1.0, 3.0]).fit(x[:, None], curve([3.0, 2.0], [x], np))
+    assert_allclose(model.params_, [3, 2], rtol=1e-9)
+
+
 def test_a_plateau_is_no_success():
     x = np.linspace(1000, 5000, 9)[:, None]
     with pytest.warns(ConvergenceWarning, match="do not respond.*'a', 'k'"):

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator
 
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
+from jaxreg._numerics.tracing import Traced
 from jaxreg.estimators import _placement
 from jaxreg.estimators._program_cache import release_if_crowded
 from jaxreg.estimators._progress import tracked
@@ -58,11 +59,21 @@ def compiled(function: Function, *static: str) -> Function:
     """`jax.jit` with the options that only an outermost call may set."""
 
     @cache
-    def for_backend() -> Callable[..., Any]:
-        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    def with_options(is_tuned: bool) -> Callable[..., Any]:
+        options = _CPU_OPTIONS if is_tuned and jax.default_backend() == "cpu" else None
         return jax.jit(function, static_argnames=static, compiler_options=options)
 
-    return cast(Function, lambda *args, **kwargs: for_backend()(*args, **kwargs))
+    return cast(
+        Function, lambda *args, **kwargs: with_options(_bears_wide_vectors(args))(*args, **kwargs)
+    )
+
+
+def _bears_wide_vectors(arguments: Any) -> bool:
+    """Older compilers get the arctangent wrong in 512-bit vectors."""
+    if jax.__version_info__ >= (0, 12, 2):
+        return True
+    parts = jax.tree.leaves(arguments, is_leaf=lambda part: isinstance(part, Traced))
+    return not any(isinstance(part, Traced) and part.program.uses("atan") for part in parts)
 
 
 def to_numpy(tree: Result) -> Result:
