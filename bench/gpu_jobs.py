@@ -13,11 +13,15 @@ from bench.definitions import Data, Job, Work, fitting, model
 _PAIRS_PER_STEP = 1 << 27
 
 
+def _platform() -> str:
+    return os.environ.get("JAX_PLATFORMS", "cpu")
+
+
 def _torch() -> tuple[Any, Any]:
     """The library, and a function that puts an array on the chosen device."""
     import torch
 
-    return torch, partial(torch.as_tensor, device=os.environ.get("JAX_PLATFORMS", "cpu"))
+    return torch, partial(torch.as_tensor, device=_platform())
 
 
 def torch_smoother(data: Data) -> Work:
@@ -45,6 +49,11 @@ def torch_least_squares(data: Data) -> Work:
         return ((place(data.X_test) - X.mean(0)) @ coef + y.mean()).cpu().numpy()
 
     return kernel_jobs.smoothing(predict)(data)
+
+
+def optimistix_on_the_gpu(data: Data) -> Work:
+    run = partial(nonlinear_jobs.by_optimistix, data.X[:, 0], data.y.T, _platform())
+    return Work(run, partial(nonlinear_jobs.excess, data))
 
 
 FORESTS = tree_jobs.forests(100, 8)
@@ -80,14 +89,22 @@ JOBS = {
         "Gaussian Nadaraya-Watson, 1,000,000 x 100,000, 3 columns",
         partial(waves, 1_000_000, 3, 100_000),
         kernel_jobs.NADARAYA_WATSON,
-        {"KeOps": kernel_jobs.keops, "torch": torch_smoother},
-        target={"KeOps": 100, "torch": 2},
+        {
+            "KeOps": kernel_jobs.keops,
+            "KeOps on the GPU": partial(kernel_jobs.keops, backend="GPU"),
+            "torch": torch_smoother,
+        },
+        target={"KeOps": 100, "KeOps on the GPU": 2, "torch": 2},
     ),
     "gpu-curves": Job(
         "1,000,000 four-parameter curves of 50 points",
         partial(nonlinear_jobs.curves, 50, 1_000_000),
         nonlinear_jobs.ours,
-        {"SciPy": nonlinear_jobs.curve_fit, "optimistix": nonlinear_jobs.vmapped_optimistix},
-        target={"SciPy": 100, "optimistix": 2},
+        {
+            "SciPy": nonlinear_jobs.curve_fit,
+            "optimistix": nonlinear_jobs.vmapped_optimistix,
+            "optimistix on the GPU": optimistix_on_the_gpu,
+        },
+        target={"SciPy": 100, "optimistix": 100, "optimistix on the GPU": 2},
     ),
 }

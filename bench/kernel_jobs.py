@@ -1,5 +1,6 @@
 """Jobs for kernel regression. Each times a fit and its predictions."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -31,13 +32,15 @@ ours = partial(estimator, "jaxreg.estimators.KernelRegression")
 our_loess = partial(estimator, "jaxreg.estimators.Loess")
 
 
-def keops(data: Data) -> Work:
+def keops(data: Data, backend: str = "CPU") -> Work:
+    if backend == "CPU":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     from pykeops.numpy import LazyTensor
 
     def predict(data: Data) -> np.ndarray:
         queries, rows = (LazyTensor(a / BANDWIDTH) for a in (data.X_test[:, None], data.X[None]))
         values = LazyTensor(np.column_stack([data.y, np.ones(len(data.y))])[None])
-        sums = ((-queries.sqdist(rows) / 2).exp() * values).sum(axis=1, backend="CPU")
+        sums = ((-queries.sqdist(rows) / 2).exp() * values).sum(axis=1, backend=backend)
         return sums[:, 0] / sums[:, 1]
 
     predict(Data(*(a[:10] for a in data)))  # It compiles too.

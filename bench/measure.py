@@ -19,7 +19,7 @@ from bench.jobs import JOBS
 OURS = "jaxreg"
 _FEWEST_TURNS, _MOST_TURNS, _SECONDS_OF_TURNS = 2, 7, 6
 _LONG_RUN = 4  # seconds; a first run this long is not repeated, unless it compiled
-_COMPILING = OURS, "the fit", "optimistix"
+_COMPILING = OURS, "the fit", "optimistix", "optimistix on the GPU", "torch"
 
 
 _work: Work  # of the contender that this process serves

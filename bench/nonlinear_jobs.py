@@ -1,14 +1,17 @@
 """Jobs for nonlinear regression, on the four-parameter logistic curve."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed
 
 from bench.definitions import Data, Job, Work
 
 START = np.array([0.0, 1.0, 0.0, 1.0])
 NOISE = 0.05
+Fits = tuple[Any, ...]  # the parameters, and whether each fit converged
 
 
 def logistic(params: Any, x: Any, library: Any = np) -> Any:
@@ -24,7 +27,7 @@ def curves(n_points: int, n_curves: int | None = None) -> Data:
     return Data(X, exact + NOISE * rng.normal(size=exact.shape), X, exact)
 
 
-def excess(data: Data, found: tuple[np.ndarray, Any]) -> float:
+def excess(data: Data, found: Fits) -> float:
     """The mean squared residual over the noise's, plus the number of fits that failed."""
     params, converged = found
     fitted = logistic(np.reshape(params, (-1, 4)).T, data.X).reshape(data.y.shape)
@@ -36,46 +39,61 @@ def ours(data: Data) -> Work:
 
     from jaxreg.estimators import NonlinearRegression
 
-    def run() -> tuple[np.ndarray, Any]:
+    def run() -> Fits:
         fit = NonlinearRegression(lambda params, x: logistic(params, x[0], jnp), START)
         return fit.fit(data.X, data.y).params_, fit.converged_
 
     return Work(run, partial(excess, data))
 
 
-def vmapped_optimistix(data: Data) -> Work:
-    """In batches, so that few fits wait for a slow one. On several threads it deadlocks."""
-    import jax
-    import jax.numpy as jnp
-    import optimistix
+def _on_every_core(fit: Callable[..., Fits], data: Data) -> Work:
+    """In processes, since SciPy gains nothing from threads and optimistix deadlocks on them."""
 
-    jax.config.update("jax_enable_x64", True)
-    solver: Any = optimistix.LevenbergMarquardt(rtol=1e-8, atol=1e-8)
-
-    @jax.jit
-    @jax.vmap
-    def fit(y: Any) -> tuple[Any, Any]:
-        found: Any = optimistix.least_squares(
-            lambda params, _: logistic(params, data.X[:, 0], jnp) - y, solver, START, throw=False
-        )
-        return found.value, found.result == optimistix.RESULTS.successful
-
-    def run() -> tuple[np.ndarray, ...]:
-        parts = [fit(y) for y in np.split(data.y.T, 40)]
+    def run() -> Fits:
+        if data.y.ndim == 1:
+            return fit(data.X[:, 0], data.y[None])
+        shares = np.array_split(data.y.T, cpu_count())
+        parts = Parallel(-1)(delayed(fit)(data.X[:, 0], share) for share in shares)
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     return Work(run, partial(excess, data))
 
 
-def curve_fit(data: Data) -> Work:
+@cache
+def _optimistix(platform: str) -> Callable[..., Any]:
+    import jax
+    import jax.numpy as jnp
+    import optimistix
+
+    jax.config.update("jax_platforms", platform)
+    jax.config.update("jax_enable_x64", True)
+    solver: Any = optimistix.LevenbergMarquardt(rtol=1e-8, atol=1e-8)
+
+    def fit(x: Any, y: Any) -> tuple[Any, Any]:
+        found: Any = optimistix.least_squares(
+            lambda params, _: logistic(params, x, jnp) - y, solver, START, throw=False
+        )
+        return found.value, found.result == optimistix.RESULTS.successful
+
+    return jax.jit(jax.vmap(fit, (None, 0)))
+
+
+def by_optimistix(x: np.ndarray, Y: np.ndarray, platform: str = "cpu") -> Fits:
+    """In batches, so that few fits wait for a slow one."""
+    size = 250 if platform == "cpu" else 50_000
+    parts = [_optimistix(platform)(x, Y[first : first + size]) for first in range(0, len(Y), size)]
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _by_scipy(x: np.ndarray, Y: np.ndarray) -> Fits:
     from scipy import optimize
 
-    def run() -> tuple[np.ndarray, bool]:
-        targets, x = data.y.reshape(len(data.y), -1).T, data.X[:, 0]
-        fits = [optimize.curve_fit(lambda x, *b: logistic(b, x), x, y, START)[0] for y in targets]
-        return np.array(fits), True  # It raises otherwise.
+    fits = [optimize.curve_fit(lambda x, *b: logistic(b, x), x, y, START)[0] for y in Y]
+    return np.array(fits), np.ones(len(Y), bool)  # It raises otherwise.
 
-    return Work(run, partial(excess, data))
+
+vmapped_optimistix = partial(_on_every_core, by_optimistix)
+curve_fit = partial(_on_every_core, _by_scipy)
 
 
 JOBS = {

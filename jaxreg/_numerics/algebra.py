@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import is_traced
 
 Result = TypeVar("Result")
 MOST_ELIMINATED = 16
+_MOST_FUSED_SUMS = 16
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -20,6 +23,23 @@ def dot(a: Any, b: Any) -> Any:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a @ b
     return jnp.matmul(a, b, precision="highest")
+
+
+def fused_dot(few: Array, computed: Array) -> Array:
+    """`few @ computed`. A GPU sums `computed` as it arises, instead of writing it to memory."""
+    if not tiles.for_backend().is_parallel or len(few) > _MOST_FUSED_SUMS:
+        return dot(few, computed)
+    return _by_reduction(few, computed)
+
+
+@jax.custom_jvp
+def _by_reduction(few: Array, computed: Array) -> Array:
+    terms = [computed.T * row for row in few]
+    zeros = [jnp.zeros((), few.dtype)] * len(few)
+    return jnp.stack(lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), (1,)))
+
+
+_by_reduction.defjvp(lambda primals, tangents: jax.jvp(dot, primals, tangents))
 
 
 def cross_products(matrix: Array) -> Array:

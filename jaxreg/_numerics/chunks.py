@@ -12,8 +12,10 @@ from jaxreg._numerics.indexing import arange, ceil_divide, round_up
 from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
 
 
-def chunk_rows(n_columns: int) -> int:
-    return round_up(max(tiles.for_backend().matrix_values // n_columns, 4 * n_columns, 256))
+def chunk_rows(n_columns: int, *, from_host: bool = False) -> int:
+    sizes = tiles.for_backend()
+    n_values = sizes.host_values if from_host else sizes.matrix_values
+    return round_up(max(n_values // n_columns, 4 * n_columns, 256))
 
 
 def reduce_chunks(

@@ -12,9 +12,11 @@ class Tiles:
     rows: int  # rows moved or routed per step
     nodes: int  # node records updated per step
     matrix_values: int  # values of X multiplied per step
+    host_values: int  # values of X that a thread hands over at once
     kernel_rows: int  # training rows weighed per step
     kernel_queries: int  # queries that they are weighed for
     curve_values: int  # derivatives held for the curves that are fitted side by side
+    curve_tiles: int  # such batches in one call
     is_parallel: bool  # whether a step is dear however little it does, so no loop may be scalar
 
 
@@ -25,9 +27,11 @@ CPU = Tiles(
     rows=1 << 9,
     nodes=1 << 6,
     matrix_values=1 << 16,
+    host_values=1 << 16,
     kernel_rows=1 << 7,
     kernel_queries=1 << 6,
     curve_values=1 << 13,
+    curve_tiles=32,
     is_parallel=False,
 )
 GPU = Tiles(
@@ -36,9 +40,11 @@ GPU = Tiles(
     rows=1 << 20,
     nodes=1 << 16,
     matrix_values=1 << 26,
+    host_values=1 << 21,
     kernel_rows=1 << 16,
     kernel_queries=1 << 10,
     curve_values=1 << 25,
+    curve_tiles=1,
     is_parallel=True,
 )
 

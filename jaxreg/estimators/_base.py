@@ -88,8 +88,8 @@ def _row_values(values: Any, name: str, n_rows: int, remedy: str, many: bool = F
             f"{name} has shape {values.shape}, but X has {n_rows} rows. Pass one value per row."
         )
     values = values if many else column_or_1d(values, warn=True)
-    bad = np.nonzero(~np.isfinite(values))[0]
-    if len(bad):
+    if not np.isfinite(values).all():
+        bad = np.nonzero(~np.isfinite(values))[0]
         what = "NaN" if np.isnan(values[bad[0]]).any() else "infinity"
         raise ValueError(
             f"{name} contains {what} at row {bad[0]}; {len(bad)} of its values are not finite. "

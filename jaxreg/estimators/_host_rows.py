@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg._numerics import loops
 from jaxreg._numerics.chunks import chunk_rows
-from jaxreg.estimators._runtime import aligned_empty, map_in_order, thread_count, training_size
+from jaxreg.estimators._runtime import aligned_empty, map_in_order, training_size
 from jaxreg.linear.rows import FRAME_ROWS, Chunk, Frame, frame_of
 
 _CHUNKS_PER_TASK = 8
@@ -85,14 +85,14 @@ class HostRows:
 
     def _map_runs(self, function: Callable[[Iterator[Chunk]], Any]) -> Iterator[Any]:
         """Runs of chunks are fixed, so that sums do not depend on the number of threads."""
-        size = min(chunk_rows(self.shape[1]), training_size(self.n_rows))
+        size = min(chunk_rows(self.shape[1], from_host=True), training_size(self.n_rows))
         starts = range(0, max(self.n_rows, 1), size)
         runs = [starts[i : i + _CHUNKS_PER_TASK] for i in range(0, len(starts), _CHUNKS_PER_TASK)]
 
         def of_run(run: range) -> Any:
             return function(self._chunk(start, size) for start in run)
 
-        return map_in_order(of_run, runs, min(thread_count(self.n_jobs), len(runs)))
+        return map_in_order(of_run, runs, self.n_jobs)
 
     def _chunk(self, start: int, size: int) -> Chunk:
         rows = slice(start, start + size)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, wraps
+from operator import length_hint
 from typing import Any, TypeVar, cast
 
 import jax
@@ -129,6 +130,7 @@ def map_in_order(
 ) -> Generator[Result, None, None]:
     """`map` on threads, since one compiled loop uses one core. Few results wait at a time."""
     n_threads = max(thread_count(n_jobs), len(_placement.in_use()))
+    n_threads = min(n_threads, max(length_hint(items, n_threads), 1))
     return tracked(
         map(function, items) if n_threads == 1 else _on_threads(function, items, n_threads), items
     )

@@ -12,33 +12,26 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from jaxreg._numerics import tiles
-from jaxreg._numerics.algebra import MOST_ELIMINATED
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import ManyTargets, check_integer
 from jaxreg.estimators._columns import listed
+from jaxreg.estimators._curve_groups import advance, by_curve, solve_many
 from jaxreg.estimators._linear_base import RankWarning
 from jaxreg.estimators._loss_settings import checked_loss, checked_scale
 from jaxreg.estimators._nonlinear_inference import WithInference
 from jaxreg.estimators._numeric_base import Encoded
 from jaxreg.estimators._out_of_bag import draw_seed
 from jaxreg.estimators._runtime import (
-    compiled,
     in_float64,
-    map_in_order,
     padded,
     raise_on_failure,
     to_numpy,
     training_size,
 )
-from jaxreg.nonlinear import NonlinearFit, batches, fitting, parameters
-from jaxreg.nonlinear.model import Solution
+from jaxreg.nonlinear import NonlinearFit, fitting, parameters
 from jaxreg.nonlinear.parameters import Layout
 from jaxreg.nonlinear.problem import Case, Task
-
-_TILES_PER_CALL = 32
-_advance = compiled(batches.advance)
 
 
 class NonlinearRegression(ManyTargets, WithInference):
@@ -113,9 +106,9 @@ class NonlinearRegression(ManyTargets, WithInference):
             key = jax.random.key(draw_seed(self.random_state))
             found = fitting.descend(task, case, key, self.optimizer, self.batch_size, layout)
         elif start.ndim == 2:
-            found = _solve_many(task, case, self.n_jobs)
+            found = solve_many(task, case, self.n_jobs)
         else:
-            found = fitting.solve(task, case, _advance)
+            found = fitting.solve(task, case, advance)
         fit = fitting.as_fit(found, task, case, layout)
         fit = to_numpy(fit if self.starts is None else fit.best())
         _report(fit, data, layout.unravel(start.reshape(-1, layout.size)[0]), self.model)
@@ -151,7 +144,7 @@ class NonlinearRegression(ManyTargets, WithInference):
         self.status_ = Status(int(fit.status)) if is_single else fit.status.copy()
 
     def _starting_values(self, data: Encoded) -> tuple[Layout, np.ndarray]:
-        """A vector, or one for each curve or start."""
+        """A vector, or a matrix with one row for all curves or for each curve or start."""
         curves = data.y.reshape(len(data.y), -1).T
         is_rule = callable(self.init) and jax.tree_util.all_leaves([self.init])
         used = data.weights > 0
@@ -161,16 +154,12 @@ class NonlinearRegression(ManyTargets, WithInference):
         rows = [_vector(layout, start) for start in starts]
         if data.y.ndim == 1 and self.starts is None:
             return layout, rows[0]
-        return layout, np.broadcast_to(rows, (max(len(rows), len(curves)), layout.size))
+        return layout, np.array(rows)
 
     def _prepare(self, data: Encoded, layout: Layout, start: np.ndarray) -> tuple[Task, Case]:
         n_rows, scale = len(data.y), checked_scale(self.scale)
         size = training_size(n_rows) if start.ndim == 1 else max(round_up(n_rows, 4), 16)
-        y = (
-            padded(data.y, size)
-            if data.y.ndim == 1
-            else np.pad(data.y.T, ((0, 0), (0, size - n_rows)))
-        )
+        y = padded(data.y, size) if data.y.ndim == 1 else by_curve(data.y, size, self.n_jobs)
         max_iter = (
             fitting.default_max_iter(self.optimizer) if self.max_iter is None else self.max_iter
         )
@@ -198,34 +187,18 @@ class NonlinearRegression(ManyTargets, WithInference):
             if is_wrong.any():
                 name = layout.names[np.nonzero(is_wrong)[-1][0]]
                 raise ValueError(f"{problem}. Correct that for {name!r}.")
-        return task, case
+        if data.y.ndim == 1:
+            return task, case
+        start, penalty = jax.tree.map(
+            lambda values: np.broadcast_to(values, (len(y), layout.size)), (start, case.penalty)
+        )
+        return task, case._replace(start=start, penalty=penalty)
 
 
 def _vector(layout: Layout, start: Any) -> np.ndarray:
     if jax.tree.structure(start) != layout.structure:
         raise ValueError(f"The start {start!r} is not shaped like init. Give each the same form.")
     return layout.ravel(start, np.float64)
-
-
-def _solve_many(task: Task, case: Case, n_jobs: int | None) -> Solution:
-    """In groups of one size, which share a program, on threads."""
-    n_fits = len(case.start)
-    n_lanes = max(tiles.for_backend().curve_values // (len(case.X) * case.start.shape[1]), 1)
-    size = min(round_up(n_fits), round_up(_TILES_PER_CALL * n_lanes))
-    size = n_fits if n_fits < 4 else size
-
-    def of_group(first: int) -> Solution:
-        index = np.arange(first, first + size)
-        group = batches.some_of(case, lambda values: values.take(index, axis=0, mode="clip"))
-        # A start of NaN ends a spare fit at once.
-        group = group._replace(start=np.where(index[:, None] < n_fits, group.start, np.nan))
-        return to_numpy(fitting.solve(task, jax.device_put(group), _advance))
-
-    # Batched LAPACK calls wait on XLA's own threads, and deadlock if each of those makes one.
-    uses_lapack = task.is_hinged or case.start.shape[1] > MOST_ELIMINATED
-    n_jobs = 1 if uses_lapack or n_fits <= size else n_jobs
-    groups = map_in_order(of_group, range(0, n_fits, size), n_jobs)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:n_fits], *groups)
 
 
 def _report(fit: NonlinearFit, data: Encoded, start: Any, model: Any) -> None:

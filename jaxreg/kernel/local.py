@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxreg._numerics import tiles as tile_sizes
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import fused_dot
 from jaxreg._numerics.indexing import arange, round_up, take
 from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.precision import sum_tolerance
@@ -238,9 +238,9 @@ def _of_tile(tile: Tile, frame: _Frame) -> Array:
         weights = jnp.where(tile.place[:, None] == block.own, 0, weights)
     terms = polynomial.terms(frame.offsets(tile.X), frame.degree)
     pairs = polynomial.products(terms)
-    sums = dot(jnp.vstack([pairs * tile.weight, terms * tile.weighted_y]), weights)
+    sums = fused_dot(jnp.vstack([pairs * tile.weight, terms * tile.weighted_y]), weights)
     if frame.with_variance:
-        return jnp.vstack([sums, dot(pairs * tile.variance, weights**2)])
+        return jnp.vstack([sums, fused_dot(pairs * tile.variance, weights**2)])
     return sums
 
 

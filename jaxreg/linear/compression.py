@@ -26,7 +26,7 @@ def compress(batches: Iterable[tuple[Any, ...]]) -> tuple[Array, Array, Array]:
                 f"A batch has X of shape {np.shape(X)} and y of shape {np.shape(y)}. Give each as "
                 "(X, y) or (X, y, weights), with one y and one weight per row."
             )
-        size = chunk_rows(np.shape(X)[1])
+        size = chunk_rows(np.shape(X)[1], from_host=True)
         for start in range(0, len(X), size):
             parts = (np.asarray(a[start : start + size]) for a in (X, y, weights))
             chunk = as_host_float(np.column_stack([next(parts), next(parts)]), "A batch")

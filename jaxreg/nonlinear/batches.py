@@ -37,6 +37,12 @@ def some_of(case: Case, pick: Callable[[Any], Any]) -> Case:
     return Case(*(part if axis is None else jax.tree.map(pick, part) for part, axis in pairs))
 
 
+def lane_count(case: Case) -> int:
+    """How many fits advance side by side."""
+    n_fits, p = case.start.shape
+    return min(max(tiles.for_backend().curve_values // (case.y.shape[-1] * p), 1), n_fits)
+
+
 @jax.jit
 def start(task: Task, case: Case) -> State:
     axes = axes_of(case)
@@ -54,7 +60,7 @@ def advance(task: Task, case: Case, state: State) -> State:
         return marquardt.advance(
             task, case, state, max(affordable // 64, 1) if task.is_hinged else affordable
         )
-    n_lanes = min(max(tiles.for_backend().curve_values // (n_rows * p), 1), len(case.start))
+    n_lanes = lane_count(case)
     unfinished, count = true_positions(~state.is_done)
     n_steps = jnp.where(count <= n_lanes, _STEPS_PER_LAST_ROUND, _STEPS_PER_ROUND)
 
