@@ -1,4 +1,4 @@
-"""`python -m bench [job ...]`."""
+"""`python -m bench [job ...]` and `python -m bench sweep`."""
 
 import argparse
 import json
@@ -14,7 +14,8 @@ from bench.measure import OURS, measure
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
-        description="Time jaxreg beside the installed peers. Keep the machine otherwise idle.",
+        description="Time jaxreg beside the installed peers. Keep the machine otherwise idle. "
+        "`python -m bench sweep` times every feature on other tables.",
         epilog="jobs:\n" + "\n".join(f"  {name:<24}{job.about}" for name, job in JOBS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -51,4 +52,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["sweep"]:
+        from bench.sweep import run  # Its imports would add to the memory of the jobs' peers.
+
+        run.main(sys.argv[2:])
+    else:
+        main()

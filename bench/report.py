@@ -87,18 +87,22 @@ def summarise(
     return {"job": name, "about": job.about, "results": [ours, *peers], "checks": checks}
 
 
-def as_markdown(machine: dict[str, Any], summaries: list[dict[str, Any]]) -> str:
-    rows = [_HEADER, ("---",) * len(_HEADER)]
-    for summary in summaries:
-        rows += [
-            (summary["job"], *_cells(result))
-            for result in summary["results"]
-            if "missing" not in result
-        ]
+def as_table(machine: dict[str, Any], header: tuple[str, ...], body: list[tuple[str, ...]]) -> str:
+    rows = [header, ("---",) * len(header), *body]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
-    about = ", ".join(f"{name} {value}" for name, value in machine.items())
-    return "\n".join([about, "", *table, "", *(line for s in summaries for line in _verdicts(s))])
+    return "\n".join([", ".join(f"{name} {value}" for name, value in machine.items()), "", *table])
+
+
+def as_markdown(machine: dict[str, Any], summaries: list[dict[str, Any]]) -> str:
+    rows = [
+        (summary["job"], *_cells(result))
+        for summary in summaries
+        for result in summary["results"]
+        if "missing" not in result
+    ]
+    verdicts = (line for summary in summaries for line in _verdicts(summary))
+    return "\n".join([as_table(machine, _HEADER, rows), "", *verdicts])
 
 
 def _cells(result: dict[str, Any]) -> list[str]:

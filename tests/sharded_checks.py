@@ -2,10 +2,12 @@
 
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -35,6 +37,25 @@ FITS = {
     "kernel": lambda X, y, w: kernel.fit(X, y, weights=w, bandwidth=1.5),
     "neighbours": lambda X, y, w: kernel.fit(
         X, y, weights=w, n_neighbors=30, kernel=kernel.tricube, degree=0
+    ),
+    "loess": lambda X, y, w: kernel.loess(X, y, weights=w, span=0.3, degree=1),
+    "optax": lambda X, y, w: nonlinear.fit(
+        lambda b, x: b @ x, np.ones(P), X, y, weights=w, optimizer=optax.adam(0.1), max_iter=50
+    ),
+    "minibatches": lambda X, y, w: nonlinear.fit(
+        lambda b, x: b @ x,
+        np.ones(P),
+        X,
+        y,
+        weights=w,
+        optimizer=optax.adam(0.1),
+        max_iter=50,
+        batch_size=32,
+    ),
+    "sandwich": lambda X, y, w: SimpleNamespace(
+        predict=linear.infer(
+            linear.fit(X, y, weights=w), X, y, weights=w, cov="HC3"
+        ).standard_error_at
     ),
     "tree": lambda X, y, w: tree.fit(X, y, weights=w, cp=1e-3, n_levels=LEVELS, max_bins=64),
     "forest tree": lambda X, y, w: tree.fit_unpruned(

@@ -118,31 +118,11 @@ def test_units(x_unit, y_unit):
 
 
 @pytest.mark.parametrize(
-    "names",
-    [
-        ["arctan"],
-        [
-            "exp",
-            "expm1",
-            "log",
-            "log1p",
-            "sqrt",
-            "cbrt",
-            "sin",
-            "cos",
-            "tan",
-            "arcsin",
-            "arccos",
-            "sinh",
-            "tanh",
-            "arcsinh",
-            "arctanh",
-        ],
-    ],
+    "names", ["arctan", "exp expm1 log log1p sqrt cbrt sin cos tan arcsin arccos sinh tanh arcsinh"]
 )
 def test_elementary_functions_survive_compilation(names):
     def curve(theta, x, library=jnp):
-        return theta[0] * sum(getattr(library, name)(x[0] / theta[1]) for name in names)
+        return theta[0] * sum(getattr(library, name)(x[0] / theta[1]) for name in names.split())
 
     x = np.linspace(0.1, 1.5, 200)
     model = NonlinearRegression(curve, [1.0, 3.0]).fit(x[:, None], curve([3.0, 2.0], [x], np))

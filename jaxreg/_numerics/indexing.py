@@ -59,6 +59,11 @@ def put_where(values: Array, index: Any, updates: Any, mask: Array) -> Array:
     return values.at[index].set(updates, mode="drop", wrap_negative_indices=False)
 
 
+def either(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """`jnp.where` between two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
 def running_count(flags: Array) -> Array:
     """How many flags are set before each position of the last axis.
 

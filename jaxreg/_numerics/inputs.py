@@ -73,6 +73,13 @@ def as_training_matrix(X: Any) -> Array:
     return X
 
 
+def as_queries(X: Any, n_columns: int) -> Array:
+    X = as_matrix(X)
+    if X.shape[1] != n_columns:
+        raise ValueError(f"X has {X.shape[1]} columns, but the fit has {n_columns}.")
+    return X
+
+
 def as_model_input(X: Any) -> Any:
     """X as a matrix, unless it is a family's own prepared table, such as `tree.bin` returns."""
     return X if isinstance(X, eqx.Module) else as_matrix(X)

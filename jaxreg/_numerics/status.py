@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -76,10 +77,13 @@ def first_failure(*statuses: Array) -> Array:
     return joined[jnp.argmax(joined != Status.OK)]
 
 
-def data_status(y: Array, weights: Array) -> Array:
-    """Whether the target and weights can be fitted. Rows of weight 0 may hold any y."""
+@jax.jit
+def data_status(y: Array, weights: Array, X: Array | None = None) -> Array:
+    """Whether the data can be fitted. Rows of weight 0 may hold anything."""
+    has_gaps = X is not None and jnp.any((weights > 0)[:, None] & ~jnp.isfinite(X))
     usable = jnp.all(jnp.isfinite(weights) & (weights >= 0)) & jnp.any(weights > 0)
     return first_failure(
         flag(~usable, Status.INVALID_WEIGHTS),
         flag(jnp.any((weights > 0) & ~jnp.isfinite(y)), Status.INVALID_Y),
+        flag(has_gaps, Status.INVALID_X),
     )

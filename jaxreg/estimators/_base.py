@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.estimators import _columns
 from jaxreg.estimators._columns import Columns
@@ -43,6 +44,10 @@ class Regressor(RegressorMixin, BaseEstimator):
         if columns.named and all(isinstance(name, str) for name in columns.names):
             self.feature_names_in_ = np.array(columns.names, object)
 
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # Gathering the tags would outlast a prediction.
+            check_is_fitted(self)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_columns")
 
@@ -78,16 +83,21 @@ def check_non_negative(name: str, value: Any) -> float:
 
 def _row_values(values: Any, name: str, n_rows: int, remedy: str, many: bool = False) -> np.ndarray:
     try:
-        values = check_array(
-            values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, ensure_min_samples=0
-        )
+        if not (_columns.is_float_array(values) and values.ndim):
+            values = check_array(
+                values,
+                dtype=np.float64,
+                ensure_2d=False,
+                ensure_all_finite=False,
+                ensure_min_samples=0,
+            )
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name} must hold one number per row: {error}") from None
     if values.shape not in ((n_rows,), (n_rows, values.shape[-1] if many else 1)):
         raise ValueError(
             f"{name} has shape {values.shape}, but X has {n_rows} rows. Pass one value per row."
         )
-    values = values if many else column_or_1d(values, warn=True)
+    values = values if many or values.ndim == 1 else column_or_1d(values, warn=True)
     if not np.isfinite(values).all():
         bad = np.nonzero(~np.isfinite(values))[0]
         what = "NaN" if np.isnan(values[bad[0]]).any() else "infinity"

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import compress
 from typing import Any, Literal
 
@@ -83,7 +84,7 @@ def learn(X: Any) -> tuple[Columns, np.ndarray]:
     frame = _as_frame(X)
     if frame is None:
         matrix = _as_matrix(X)
-        columns = Columns(tuple(Column(f"x{j}") for j in range(matrix.shape[1])), named=False)
+        columns = _unnamed(matrix.shape[1])
     else:
         items, values = zip(*(_read(series) for series in frame.values()), strict=True)
         columns, matrix = Columns(items, named=True), np.array(values).T
@@ -110,7 +111,19 @@ def listed(labels: Sequence[Any], most: int = 5) -> str:
     return ", ".join(map(repr, labels[:most])) + more
 
 
+def is_float_array(values: Any) -> bool:
+    """scikit-learn's checks have nothing to add for these, and outlast a small fit."""
+    return type(values) is np.ndarray and values.dtype == np.float64 and values.size > 0
+
+
+@lru_cache(16)
+def _unnamed(n_columns: int) -> Columns:
+    return Columns(tuple(Column(f"x{j}") for j in range(n_columns)), named=False)
+
+
 def _as_matrix(X: Any) -> np.ndarray:
+    if is_float_array(X) and X.ndim == 2:
+        return X
     try:
         return check_array(
             X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="X"
@@ -125,7 +138,7 @@ def _as_matrix(X: Any) -> np.ndarray:
 
 def _as_frame(X: Any) -> dict[Any, pd.Series] | None:
     """The columns of a data frame of any library by name, or None for anything else."""
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = X if is_float_array(X) else nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return None
     if 0 in frame.shape:

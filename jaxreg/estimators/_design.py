@@ -32,6 +32,11 @@ class Design:
         ]
 
     @property
+    def width(self) -> int:
+        n_values = sum(1 if shares is None else len(shares) for shares in self.level_shares)
+        return n_values - sum(self.first_levels)
+
+    @property
     def names(self) -> list[str]:
         return [name for _, name in self.sources]
 
@@ -40,7 +45,7 @@ class Design:
         if all(shares is None for shares in self.level_shares):
             return codes
         refuse_gaps(self.columns, codes)
-        width = len(self.sources)
+        width = self.width
         if 8 * len(codes) * width > _LARGEST_DESIGN:
             longest = max(self.columns.items, key=lambda column: len(column.levels))
             raise MemoryError(
@@ -66,6 +71,8 @@ class Design:
 
     def per_column(self, setting: Any, name: str, default: Any) -> np.ndarray:
         """A setting given once, per encoded column, or by the name of a column or of a level's."""
+        if setting is None or isinstance(setting, float | int):
+            return np.full(self.width, default if setting is None else setting, float)
         sources = self.sources
         if isinstance(setting, Mapping):
             if unknown := [
@@ -108,8 +115,8 @@ def learn(
 
 
 def refuse_gaps(columns: Columns, codes: np.ndarray) -> None:
-    columns.refuse_infinity(codes)
-    if np.isnan(codes).any():
+    if not np.isfinite(codes).all():
+        columns.refuse_infinity(codes)
         row, column = np.argwhere(np.isnan(codes))[0]
         raise ValueError(
             f"X contains NaN in column {columns.names[column]!r}, first at row {row}. "

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg import linear
 from jaxreg.estimators._host_rows import HostRows
@@ -87,7 +86,7 @@ class WithInference(LinearRegressor):
 
     @in_float64
     def _inference(self, cov: str) -> Inference:
-        check_is_fitted(self)
+        self._check_fitted()
         if self._rows is None:
             raise ValueError(
                 "Standard errors hold only for one target, a smooth loss, and no penalty or "

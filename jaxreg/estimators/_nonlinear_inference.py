@@ -5,7 +5,6 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg import linear
 from jaxreg._numerics.penalty import Penalty
@@ -69,7 +68,7 @@ class WithInference(NumericRegressor):
     @in_float64
     def _inference(self, cov: str) -> tuple[Inference, np.ndarray]:
         """For the parameters that are neither fixed nor at a bound, and which those are."""
-        check_is_fitted(self)
+        self._check_fitted()
         fit, (_, X, y, weights) = self._fit, self._data
         if y.ndim == 2:
             raise ValueError("Statistics belong to one curve. Choose it with model.curve(number).")

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.estimators import _design
 from jaxreg.estimators._base import Regressor
@@ -39,7 +38,7 @@ class NumericRegressor(Regressor):
         return Encoded(design, matrix, y, weights)
 
     def _encoded(self, X: Any, *, check_gaps: bool = True) -> np.ndarray:
-        check_is_fitted(self)
+        self._check_fitted()
         codes = self._columns.encode(X, type(self).__name__, unseen=UNSEEN)
         if check_gaps:
             _design.refuse_gaps(self._columns, codes)

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._numerics.indexing import ceil_divide, round_up
 from jaxreg._numerics.inputs import check_choice
@@ -37,7 +36,7 @@ class TreeRegressor(Regressor):
         return tags
 
     def _check_queries(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        self._check_fitted()
         matrix = self._columns.encode(X, type(self).__name__)
         self._columns.refuse_infinity(matrix)
         return matrix

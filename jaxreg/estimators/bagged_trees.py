@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.ensemble import bagging
 from jaxreg.estimators import _forest_statistics
@@ -226,5 +225,5 @@ class BaggedTrees(TreeRegressor):
     @in_float64
     def oob_permutation_importance(self) -> np.ndarray:
         """Per column, the mean rise in a tree's out-of-bag squared error when it is shuffled."""
-        check_is_fitted(self)
+        self._check_fitted()
         return _forest_statistics.permutation_importance(self._forest, self.n_jobs)

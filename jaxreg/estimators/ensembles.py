@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import has_fit_parameter
 
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.ensemble import stacking
@@ -140,7 +140,7 @@ class Bagging(Regressor):
         return predicted[:, None] + np.quantile(self._residuals, tails(level))
 
     def _each(self, X: Any) -> Iterator[np.ndarray]:
-        check_is_fitted(self)
+        self._check_fitted()
         self._columns.encode(X, type(self).__name__)  # It warns of labels that no member saw.
         with on_resamples():
             yield from map_in_order(
@@ -209,7 +209,7 @@ class Stacking(Regressor):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        self._check_fitted()
         pairs = zip(self.weights_, self.estimators_, strict=True)
         return reduce(
             np.add, (share * np.ravel(one.predict(X)) for share, one in pairs if share > 0)

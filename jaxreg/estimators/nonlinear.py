@@ -10,7 +10,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
@@ -123,7 +122,7 @@ class NonlinearRegression(ManyTargets, WithInference):
 
     def curve(self, number: int) -> Self:
         """The model of one of many curves, with its own `summary` and intervals."""
-        check_is_fitted(self)
+        self._check_fitted()
         if self._data.y.ndim == 1:
             raise ValueError("This model has one curve. Use it as it is.")
         one = copy(self)

@@ -9,56 +9,27 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg import kernel as core
-from jaxreg._numerics import tiles
 from jaxreg._numerics.inputs import check_choice
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import check_flag, check_integer
 from jaxreg.estimators._intervals import band_error, interval
 from jaxreg.estimators._numeric_base import Encoded, NumericRegressor
+from jaxreg.estimators._query_slabs import on_threads
 from jaxreg.estimators._runtime import (
     aligned_copy,
-    compiled,
     in_float64,
-    map_in_order,
     raise_on_failure,
     to_numpy,
     training_size,
 )
-from jaxreg.kernel import KernelFit, Local, Noise, distances, kernels, local
-from jaxreg.kernel.local import Smoother
+from jaxreg.kernel import KernelFit, Local, Noise, distances, kernels
 from jaxreg.kernel.table import spatial_order
-
-_BLOCKS_PER_CALL = 16
-_PAIRS_PER_THREAD = 1 << 20
-_evaluate = compiled(local.evaluate, "with_variance")
 
 
 class SparseWindowWarning(UserWarning):
     """Some queries had too few rows near them for the fit that was asked for."""
-
-
-def _on_threads(
-    n_jobs: int | None, smoother: Smoother, queries: Any, own: Any, with_variance: bool = False
-) -> Local:
-    """`local.evaluate` in calls of one size, which share a program and leave room for Ctrl-C."""
-    queries, own = np.asarray(queries), np.asarray(own)
-    size = _BLOCKS_PER_CALL * tiles.for_backend().kernel_queries
-
-    def of_slab(start: int) -> Local:
-        rows = slice(start, start + size)
-        points, n_real = aligned_copy(queries[rows], size), len(queries[rows])
-        points[n_real:] = np.nan
-        found = _evaluate(
-            smoother, points, aligned_copy(own[rows], size), with_variance=with_variance
-        )
-        return Local(*(np.asarray(values)[:n_real] for values in found))
-
-    is_long = len(queries) > size and len(queries) * len(smoother.table.y) > _PAIRS_PER_THREAD
-    slabs = map_in_order(of_slab, range(0, len(queries), size), n_jobs if is_long else 1)
-    return Local(*map(np.concatenate, zip(*slabs, strict=True)))
 
 
 class _Smoothing(NumericRegressor):
@@ -99,12 +70,12 @@ class _Smoothing(NumericRegressor):
     @in_float64
     def loo_error(self) -> float:
         """The weighted mean squared leave-one-out error."""
-        check_is_fitted(self)
+        self._check_fitted()
         return float(self._on_device().loo_error(self._run))
 
     @property
     def _run(self) -> Any:
-        return partial(_on_threads, self.n_jobs)
+        return partial(on_threads, self.n_jobs)
 
     def _on_device(self) -> KernelFit:
         return jax.device_put(self._fit, may_alias=True)
@@ -112,7 +83,7 @@ class _Smoothing(NumericRegressor):
     @in_float64
     def _noise(self) -> Noise:
         """Found on demand, so that `fit` does not pay for it."""
-        check_is_fitted(self)
+        self._check_fitted()
         if not self._known_noise:
             self._known_noise.append(to_numpy(self._on_device().noise(self._run)))
         return self._known_noise[0]

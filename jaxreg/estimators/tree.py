@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.estimators import _tree_text
 from jaxreg.estimators._base import check_non_negative
@@ -48,7 +47,7 @@ class SingleTree(TreeRegressor):
     @in_float64
     def prune(self, cp: float) -> Self:
         """A copy that holds the subtree for `cp`. This model is unchanged."""
-        check_is_fitted(self)
+        self._check_fitted()
         if check_non_negative("cp", cp) < self._unpruned.cp:
             warnings.warn(
                 f"The tree was grown with cp={self._unpruned.cp:g}, so it has no more splits to "
@@ -60,11 +59,11 @@ class SingleTree(TreeRegressor):
         return pruned
 
     def get_n_leaves(self) -> int:
-        check_is_fitted(self)
+        self._check_fitted()
         return int(self.tree_.n_leaves)
 
     def get_depth(self) -> int:
-        check_is_fitted(self)
+        self._check_fitted()
         return int(self.tree_.nodes.depth.max())
 
     def export_text(self) -> str:
@@ -74,18 +73,18 @@ class SingleTree(TreeRegressor):
     @property
     def nodes_(self) -> pd.DataFrame:
         """One row per node, each before its children."""
-        check_is_fitted(self)
+        self._check_fitted()
         return _tree_text.node_table(self.tree_, self._columns)
 
     @property
     def cp_(self) -> float:
-        check_is_fitted(self)
+        self._check_fitted()
         return float(self.tree_.cp)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in SSE."""
-        check_is_fitted(self)
+        self._check_fitted()
         tree = self.tree_
         return shares(np.bincount(tree.router.feature, tree.nodes.gain, self.n_features_in_))
 
@@ -155,7 +154,7 @@ class RegressionTree(SingleTree):
     @in_float64
     def cp_table_(self) -> pd.DataFrame:
         """The sequence of subtrees: `cp`, `nsplit` and `rel_error`."""
-        check_is_fitted(self)
+        self._check_fitted()
         return table_frame(to_numpy(cp_table(self.tree_)))
 
 

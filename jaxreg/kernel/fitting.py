@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix, check_choice, is_traced
+from jaxreg._numerics.medians import lowest_reaching
 from jaxreg._numerics.precision import binary_scale, weighted_deviation
 from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
@@ -83,6 +84,7 @@ def fit(
             )
         smoother, is_valid = with_bandwidth(table, bandwidth), _is_positive(bandwidth)
     smoother, status = _checked(smoother, status, is_valid)
+    is_chosen = is_chosen and _may_be_valid(status)
     if is_chosen:
         bandwidth = bandwidths.choose(smoother, run)
         smoother = with_bandwidth(smoother.table, bandwidth)
@@ -115,7 +117,7 @@ def loess(
     `normalize` divides each of several columns by its 10% trimmed deviation.
     """
     how = _robustness("bisquare", robust_iterations, leave_out=False)
-    table, status = _table(X, y, weights, degree)
+    table, status = _table(X, y, weights, degree, may_split=not how)
     window, is_valid = _span_window(table, span, bool(normalize) and table.X.shape[1] > 1)
     smoother, status = _checked(Smoother(table, window, kernels.tricube, degree), status, is_valid)
     return _finished(smoother, None, how, status, run)
@@ -135,9 +137,7 @@ def _robustness(rule: Any, n_passes: Any, *, leave_out: bool) -> Robustness | No
     )
 
 
-def _table(
-    X: Any, y: Any, weights: Any, degree: Any, may_split: bool = False
-) -> tuple[Table, Array]:
+def _table(X: Any, y: Any, weights: Any, degree: Any, may_split: bool) -> tuple[Table, Array]:
     if not isinstance(degree, Integral) or degree not in (0, 1, 2):
         raise ValueError(f"degree={degree!r} is invalid. Give 0, 1 or 2.")
     X = as_training_matrix(X)
@@ -149,13 +149,7 @@ def _table(
         )
     data = [a.astype(jnp.result_type(X, y)) for a in (X, y, weights)]
     build = shards.build if may_split and mesh_of(X) is not None else tables.build
-    return build(data[0], data[1], data[2], int(degree)), _data_status(*data)
-
-
-@jax.jit
-def _data_status(X: Array, y: Array, weights: Array) -> Array:
-    has_gaps = jnp.any((weights > 0)[:, None] & ~jnp.isfinite(X))
-    return first_failure(data_status(y, weights), flag(has_gaps, Status.INVALID_X))
+    return build(data[0], data[1], data[2], int(degree)), data_status(data[1], data[2], data[0])
 
 
 @jax.jit
@@ -175,11 +169,15 @@ def _blanked(level: Array, kernel: Kernel, status: Array, is_valid: Array) -> tu
     return jnp.where(status == Status.OK, level, jnp.nan), status
 
 
+def _may_be_valid(status: Array) -> bool:
+    return is_traced(status) or int(status) == Status.OK
+
+
 def _finished(
     smoother: Smoother, bandwidth: Any, how: Robustness | None, status: Array, run: Evaluate
 ) -> KernelFit:
     n_iter: Any = 0
-    if how and (is_traced(status) or int(status) == Status.OK):
+    if how and _may_be_valid(status):
         smoother, n_iter, settling = robustness.reweight(smoother, how, run)
         status = jnp.where(status == Status.OK, settling, status).astype(jnp.int32)
     return KernelFit(smoother, bandwidth, jnp.asarray(n_iter, jnp.int32), status)
@@ -195,16 +193,30 @@ def _neighbour_window(table: Table, metric: Metric, n_neighbors: Any) -> tuple[W
 
 @jax.jit(static_argnames="normalize")
 def _span_window(table: Table, span: Any, normalize: bool) -> tuple[Window, Array]:
-    span, n = jnp.asarray(span, table.y.dtype), table.n_rows
+    span, n = jnp.asarray(span, table.y.dtype), table.n_rows.sum()
     k = jnp.clip(jnp.floor(lax.stop_gradient(span) * n + 1e-5), jnp.minimum(2, n), n)
     window, _ = _neighbour_window(table, distances.euclidean, k)
     if normalize:
-        cut, place = (n + 9) // 10, arange(len(table.y))
-        ordered = jnp.sort(jnp.where((place < n)[:, None], table.rows, jnp.inf), axis=0)
-        kept = ((place >= cut) & (place < n - cut)).astype(span.dtype)
-        varies = ordered[jnp.maximum(n - cut - 1, 0)] > ordered[cut]
+        counts = (table.weights > 0).astype(span.dtype)
+        deviation = jax.vmap(_trimmed_deviation, (1, None, None))(table.rows, counts, (n + 9) // 10)
         # R refuses a column whose middle is constant. Here its range stands in.
-        values = jnp.where(varies & (kept[:, None] > 0), ordered, place[:, None])
-        deviation = jax.vmap(weighted_deviation, (1, None))(values, kept)
-        window = window._replace(stretch=1 / jnp.where(varies, deviation, table.spread))
+        window = window._replace(stretch=1 / jnp.where(deviation > 0, deviation, table.spread))
     return window._replace(radius=jnp.sqrt(jnp.maximum(span, 1))), _is_positive(span)
+
+
+def _trimmed_deviation(values: Array, counts: Array, n_cut: Array) -> Array:
+    """Without the `n_cut` least and greatest. Rows tied at either end share what is left."""
+    fixed, n_rows = lax.stop_gradient(values), counts.sum()
+    above_least = jnp.where(counts > 0, fixed - jnp.where(counts > 0, fixed, jnp.inf).min(), 0)
+
+    def among_first(count: Array) -> Array:
+        last = lowest_reaching(above_least, counts, count)
+        before, tied = counts * (above_least < last), counts * (above_least == last)
+        return before + tied * (count - before.sum()) / jnp.maximum(tied.sum(), 1)
+
+    ends = jax.vmap(among_first)(jnp.stack([n_rows - n_cut, n_cut]).astype(values.dtype))
+    kept = jnp.maximum(ends[0] - ends[1], 0)
+    varies = weighted_deviation(fixed, kept) > 0
+    # A constant has no deviation to differentiate.
+    safe = jnp.where(varies, values, arange(len(values))), jnp.where(varies, kept, 1)
+    return varies * weighted_deviation(*safe)

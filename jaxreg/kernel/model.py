@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.implicit import differentiable_if
-from jaxreg._numerics.inputs import as_matrix, is_traced
+from jaxreg._numerics.inputs import as_queries, is_traced
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.status import Status
@@ -39,10 +39,9 @@ class KernelFit(eqx.Module):
 
     def local(self, X: Any, *, with_variance: bool = False) -> Local:
         """Each query's value and slope, and whether its fit had to fall back."""
-        X, rows = as_matrix(X), self.smoother.table.X
-        if X.shape[1] != rows.shape[1]:
-            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {rows.shape[1]}.")
-        found = shards.in_any_order(self.smoother, X.astype(rows.dtype), with_variance)
+        rows = self.smoother.table.X
+        X = as_queries(X, rows.shape[1]).astype(rows.dtype)
+        found = shards.in_any_order(self.smoother, X, with_variance)
         return found._replace(value=self._guarded(found.value), slope=self._guarded(found.slope))
 
     def _guarded(self, values: Array) -> Array:

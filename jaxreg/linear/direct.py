@@ -54,7 +54,7 @@ def solve(rows: Rows, problem: Problem, penalty: Penalty, standardize: Any) -> L
 
 def triangle(rows: Rows, scaling: Scaling) -> Array:
     """R of the QR factorisation of the design, from those of its chunks."""
-    return rows.reduce(_chunk_triangle, _merged_triangles, scaling)
+    return rows.reduce(_chunk_triangle, merged_triangles, scaling)
 
 
 def spectrum(matrix: Array, noise: Array) -> Spectrum:
@@ -120,14 +120,17 @@ def _refined(
 
 @jax.jit
 def _chunk_triangle(chunk: Chunk, scaling: Scaling) -> Array:
-    design = scaling.design(chunk)
+    return triangle_of(scaling.design(chunk))
+
+
+def triangle_of(design: Array) -> Array:
     # Square, so that the triangles of all chunks have one shape.
     n_missing = max(design.shape[1] - len(design), 0) * (not is_wide(design.shape))
     return jnp.linalg.qr(jnp.pad(design, ((0, n_missing), (0, 0))), mode="r")
 
 
 @jax.jit
-def _merged_triangles(a: Array, b: Array) -> Array:
+def merged_triangles(a: Array, b: Array) -> Array:
     return jnp.linalg.qr(jnp.vstack([a, b]), mode="r")
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.chunks import reduce_chunks
 from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice
 from jaxreg.linear import direct
 from jaxreg.linear.model import LinearFit
@@ -106,7 +107,12 @@ def _infer(
         kept = jnp.where(exactly_fitted, 1, 1 - per_case)
         inflation = n / df if cov == "HC1" else kept ** {"HC0": 0, "HC2": -1, "HC3": -2}[cov]
         terms = (weights if is_plain else jnp.sqrt(weights)) * score * jnp.sqrt(inflation) / total
-        root = jnp.linalg.qr(basis * terms[:, None], mode="r").T
+        root = reduce_chunks(
+            lambda basis, terms: direct.triangle_of(basis * terms[:, None]),
+            direct.merged_triangles,
+            (basis, terms),
+            basis.shape[1],
+        ).T
         if not is_plain:
             bread = dot(basis.T * (weights * curvature / total), basis)
             root = jnp.linalg.solve(bread + jnp.diag(~basis.any(axis=0)), root)

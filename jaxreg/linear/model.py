@@ -6,7 +6,7 @@ import equinox as eqx
 from jax import Array
 
 from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.inputs import as_queries
 
 
 class LinearFit(eqx.Module):
@@ -30,10 +30,7 @@ class LinearFit(eqx.Module):
         return self.level - dot(self.coef, self.origin)
 
     def predict(self, X: Any) -> Array:
-        X = as_matrix(X)
-        if X.shape[1] != len(self.origin):
-            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {len(self.origin)}.")
-        return self.at(X)
+        return self.at(as_queries(X, len(self.origin)))
 
     def at(self, X: Any) -> Any:
         """`predict` without its checks. It keeps NumPy arrays in NumPy."""

@@ -8,8 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
-from jaxreg._numerics.indexing import true_positions
+from jaxreg._numerics.indexing import either, true_positions
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.status import Status
 from jaxreg.nonlinear import problem, steps
@@ -88,26 +89,27 @@ def _advance(
     layout, scale, dtype = method.layout, state.latest.point.scale, units.y.dtype
     optimizer = optax.with_extra_args_support(method.optimizer)
     used, n_used = true_positions(case.weights > 0)
+    # A row of weight 0 may lie where the model is NaN, which would spoil the gradient.
+    every_row = [jnp.where(case.weights > 0, a.T, a[used[:1]].T).T for a in (case.X, case.y)]
     in_users_units = units.y if task.is_hinged else units.y**2
 
     def step(number: Array, current: tuple[Array, Any]) -> tuple[Array, Any]:
         theta, memory = current
-        rows = jnp.where(case.weights > 0, jnp.arange(len(used)), used[0])
-        share = case.weights / units.weight
+        (X, y), share = every_row, case.weights / units.weight
         if method.batch_size is not None:
             draws = jax.random.randint(
                 jax.random.fold_in(key, number), (method.batch_size,), 0, n_used
             )
             rows = used[draws]
-            share = share[rows] * (n_used.astype(dtype) / method.batch_size)
-        batch = case._replace(X=case.X[rows], y=case.y[rows], weights=share)
+            X, y, share = X[rows], y[rows], share[rows] * (n_used.astype(dtype) / method.batch_size)
+        batch = case._replace(X=X, y=y, weights=share)
 
         def cost(theta: Array) -> Array:
             residual = problem.residuals(task, batch, units, theta / units.parameter)
             return in_users_units * jnp.sum(share * problem.costs(task, residual, scale, False))
 
         def objective(params: Any) -> Array:
-            flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)])
+            flat = ravel_pytree(params)[0]
             return cost(flat) + case.penalty.value(flat)
 
         value, gradient = jax.value_and_grad(cost)(theta)
@@ -117,10 +119,9 @@ def _advance(
         updates, memory = optimizer.update(
             slopes, memory, params, value=value, grad=slopes, value_fn=objective
         )
-        update = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(updates)])
-        moved = jnp.clip(theta + update * free, lower, upper).astype(dtype)
+        moved = jnp.clip(theta + ravel_pytree(updates)[0] * free, lower, upper).astype(dtype)
         is_sound = jnp.isfinite(cost(moved) + slope.sum())
-        return jax.tree.map(lambda a, b: jnp.where(is_sound, a, b), (moved, memory), current)
+        return either(is_sound, (moved, memory), current)
 
     n_iter = jnp.minimum(state.n_iter + _STEPS_PER_CHECK, task.max_iter).astype(jnp.int32)
     theta = state.latest.point.z * units.parameter
@@ -128,5 +129,5 @@ def _advance(
     latest = _checked(task, case, units, theta / units.parameter)
     is_done = (latest.status == Status.OK) | (latest.status == Status.RANK_DEFICIENT)
     is_best = is_done | (latest.point.objective <= state.best.point.objective)
-    best = jax.tree.map(lambda a, b: jnp.where(is_best, a, b), latest, state.best)
+    best = either(is_best, latest, state.best)
     return _State(latest, best, memory, n_iter, ~is_done & (n_iter < task.max_iter))

@@ -6,11 +6,11 @@ units, and cannot hand a finished fit's lane to another. Hence this one.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.indexing import either
 from jaxreg._numerics.status import Status
 from jaxreg.nonlinear import problem, steps
 from jaxreg.nonlinear.problem import Case, Point, Task, Units
@@ -82,10 +82,6 @@ def advance(task: Task, case: Case, state: State, n_steps: Any) -> State:
     )
 
 
-def _where(condition: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
-
-
 def _try(task: Task, case: Case, state: State) -> State:
     """Evaluate the trial, take it if it is better, and adapt the damping as Nielsen does."""
     units, old, (z, promised) = state.units, state.point, state.trial
@@ -113,7 +109,7 @@ def _try(task: Task, case: Case, state: State) -> State:
     remembered = jnp.maximum(curvature, _MEMORY * state.widths * ~state.is_fresh)
     relative = jnp.max(curvature * z**2) / (z**2 + eps) * (units.start != 0)
     widths = jnp.where(state.attempt == _RELATIVE, jnp.maximum(curvature, relative), remembered)
-    point, verdict, widths = _where(
+    point, verdict, widths = either(
         is_taken, (new, verdict, widths), (old, state.verdict, state.widths)
     )
     return state._replace(
@@ -143,8 +139,7 @@ def _conclude(task: Task, case: Case, state: State) -> State:
     )
     ends = ~state.is_plain & (is_stationary | is_stalled | (state.n_steps >= task.max_iter))
 
-    is_faint = point.curvature * point.z**2 < (tolerance * point.spread) ** 2
-    is_faint &= state.units.penalty.is_free(point.z) & (point.z != 0)
+    is_faint = steps.is_faint(state.units, point) & (point.z != 0)
     status = jnp.select(
         [
             verdict.is_flat.any() | (~is_stationary & is_faint.any()),
@@ -155,7 +150,7 @@ def _conclude(task: Task, case: Case, state: State) -> State:
         jnp.int32(Status.OK),
     )
     is_best = (status == Status.OK) | (point.objective < best.point.objective * (1 - 1e-6))
-    best = _where(ends & is_best & ~is_lost, Outcome(point, verdict.stationarity, status), best)
+    best = either(ends & is_best & ~is_lost, Outcome(point, verdict.stationarity, status), best)
     is_last = (status == Status.OK) | (state.attempt == len(_FIRST_DAMPING) - 1)
 
     # The rein keeps a parameter from jumping by much more than its size.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.inputs import as_queries
 from jaxreg._numerics.status import Status
 from jaxreg._numerics.tracing import Traced
 from jaxreg.nonlinear import jacobian, steps
@@ -31,17 +31,15 @@ class Solution(eqx.Module):
 
 def solution_of(task: Task, units: Units, outcome: Outcome, n_iter: Array) -> Solution:
     point, status = outcome.point, outcome.status
-    is_valid = (status == Status.OK) | (
-        (status >= Status.NOT_CONVERGED) & (status <= Status.PLATEAU)
-    )
-    is_faint = point.curvature * point.z**2 < (steps.tolerance(point.z.dtype) * point.spread) ** 2
+    usable = Status.OK, Status.NOT_CONVERGED, Status.RANK_DEFICIENT, Status.PLATEAU
+    is_valid = jnp.any(status == jnp.array(usable, jnp.int32))
     is_open = steps.unidentified(units, point) & (status != Status.OK)
     return Solution(
         jnp.where(is_valid, point.z * units.parameter, jnp.nan),
         point.scale * units.y if task.is_reweighted else jnp.ones_like(point.scale),
         point.objective * (units.y if task.is_hinged else units.y**2),
         outcome.stationarity,
-        is_open | (is_faint & units.penalty.is_free(point.z) & (status == Status.PLATEAU)),
+        is_open | (steps.is_faint(units, point) & (status == Status.PLATEAU)),
         n_iter,
         status,
     )
@@ -82,10 +80,7 @@ class NonlinearFit(Solution):
         return self.select(jnp.argmin(jnp.where(counts, objective, jnp.inf)))
 
     def _checked(self, X: Any) -> Array:
-        X = as_matrix(X)
-        if X.shape[1] != self.n_columns:
-            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {self.n_columns}.")
-        return X.astype(self.theta.dtype)
+        return as_queries(X, self.n_columns).astype(self.theta.dtype)
 
 
 @jax.jit

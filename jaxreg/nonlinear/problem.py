@@ -75,14 +75,11 @@ def units_of(task: Task, case: Case) -> Units:
 
 
 def input_status(task: Task, case: Case) -> Array:
-    has_gaps = jnp.any((case.weights > 0)[:, None] & ~jnp.isfinite(case.X))
     is_valid = (
         case.penalty.is_valid() & task.loss.is_valid() & (task.scale is None or task.scale > 0)
     )
     return first_failure(
-        data_status(case.y, case.weights),
-        flag(has_gaps, Status.INVALID_X),
-        flag(~is_valid, Status.INVALID_SETTING),
+        data_status(case.y, case.weights, case.X), flag(~is_valid, Status.INVALID_SETTING)
     )
 
 

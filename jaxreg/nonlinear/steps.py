@@ -82,6 +82,12 @@ def judge(task: Task, case: Case, units: Units, point: Point) -> Verdict:
     return Verdict(stationarity, is_flat & (point.objective > point.rounding**2), is_singular)
 
 
+def is_faint(units: Units, point: Point) -> Array:
+    """The free parameters that could double without moving the predictions."""
+    effect = point.curvature * point.z**2
+    return units.penalty.is_free(point.z) & (effect < (tolerance(effect.dtype) * point.spread) ** 2)
+
+
 def unidentified(units: Units, point: Point) -> Array:
     """The free parameters whose effect others can undo."""
     free, curvature = units.penalty.is_free(point.z), point.curvature + units.penalty.l2

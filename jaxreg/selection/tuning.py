@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.indexing import either
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.resampling import fold_numbers
@@ -86,11 +87,7 @@ def tune(
         has_slope = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(slopes)))
         mse, found = jnp.exp(value), state.found
         is_best = (status == Status.OK) & ~(mse >= found.mse)
-        best, least = jax.tree.map(
-            lambda new, old: jnp.where(is_best, new, old),
-            (state.settings, mse),
-            (found.settings, found.mse),
-        )
+        best, least = either(is_best, (state.settings, mse), (found.settings, found.mse))
         status = first_failure(status, flag(~has_slope & (mse > 0), Status.NO_GRADIENT))
         found = Tuned(best, least, found.history.at[state.n_steps].set(mse), status)
         return _State(

@@ -22,7 +22,7 @@ from jaxreg._numerics.sharding import Peers
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk, whole_nodes
-from jaxreg.tree.splits import Problem, origins, residuals
+from jaxreg.tree.splits import Problem, origins, residuals, shifted
 
 _RANK_BLOCK = 16
 
@@ -54,7 +54,7 @@ class Histograms(NamedTuple):
     def measured_from(self, origin: Array) -> "Histograms":
         shift = self.origin - origin
         weight, total, squares = self.moments.T
-        moments = weight, total + shift * weight, squares + shift * (2 * total + shift * weight)
+        moments = shifted(weight, total, squares, shift)
         cell_weight = self.packed.real
         packed = lax.complex(cell_weight, self.packed.imag + shift[:, None, None] * cell_weight)
         return Histograms(packed, self.count, jnp.stack(moments, axis=1), origin)

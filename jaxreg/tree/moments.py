@@ -10,6 +10,7 @@ from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, 
 from jaxreg._numerics.sharding import Peers
 from jaxreg.tree import sweeps
 from jaxreg.tree.slices import Slices
+from jaxreg.tree.splits import shifted
 from jaxreg.tree.sweeps import Shape
 
 
@@ -45,8 +46,7 @@ def node_moments(shape: Shape, nodes: Slices, target: Array) -> Moments:
     if peers.exist:
         own, weight, total, squares = of_leaves(arange(len(is_leaf)))
         common = peers.first(own, is_leaf)
-        shift = own - common
-        moved = weight, total + shift * weight, squares + shift * (2 * total + shift * weight)
+        moved = shifted(weight, total, squares, own - common)
         joined = jnp.stack([common, *peers.sum([jnp.where(is_leaf, a, 0) for a in moved])], axis=1)
 
     def merge(table: Array, node: Array) -> Array:

@@ -73,6 +73,11 @@ def subtract(a: Sums, b: Sums) -> Sums:
     return jax.tree.map(jnp.subtract, a, b)
 
 
+def shifted(weight: Array, total: Array, squares: Array, shift: Array) -> tuple[Array, ...]:
+    """The sums of w, w r and w r^2, with `shift` added to every r."""
+    return weight, total + shift * weight, squares + shift * (2 * total + shift * weight)
+
+
 def select(sums: Any, index: Any) -> Any:
     return jax.tree.map(lambda values: values[index], sums)
 

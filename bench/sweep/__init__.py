@@ -1,0 +1,1 @@
+"""`python -m bench sweep`: every feature through each interface, on tables of many kinds."""
