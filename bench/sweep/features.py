@@ -35,11 +35,12 @@ def _linear(table: Table) -> dict[str, Feature]:
         "Ridge": Feature(ours.Ridge(), [linear_model.Ridge()], partial(fit, l2=1 / n_rows)),
         "Lasso": Feature(ours.Lasso(alpha), [linear_model.Lasso(alpha)], partial(fit, l1=alpha)),
         "ElasticNet": Feature(ours.ElasticNet(alpha), [linear_model.ElasticNet(alpha)]),
-        "RidgeCV": Feature(ours.RidgeCV(), [linear_model.RidgeCV()]),
-        "LassoCV": Feature(ours.LassoCV(), [linear_model.LassoCV(n_jobs=_threads(table))]),
-        "ElasticNetCV": Feature(
-            ours.ElasticNetCV(), [linear_model.ElasticNetCV(n_jobs=_threads(table))]
+        "RidgeCV": Feature(ours.RidgeCV((0.1, 1, 10)), [linear_model.RidgeCV()]),
+        "RidgeCV, 61 alphas": Feature(
+            ours.RidgeCV(), [linear_model.RidgeCV(np.geomspace(1e-2, 1e4, 61))]
         ),
+        "LassoCV": Feature(ours.LassoCV(), _either_way(linear_model.LassoCV)),
+        "ElasticNetCV": Feature(ours.ElasticNetCV(), _either_way(linear_model.ElasticNetCV)),
     }
     if table.X.shape[1] > n_rows:
         return penalised
@@ -73,7 +74,7 @@ def _linear(table: Table) -> dict[str, Feature]:
     }
 
 
-def _smooth(table: Table) -> dict[str, Feature]:
+def _smooth() -> dict[str, Feature]:
     start, smooth = np.ones(3), jaxreg.kernel.fit
     nearest: dict[str, Any] = {"n_neighbors": 10, "degree": 0}
     return {
@@ -92,7 +93,7 @@ def _smooth(table: Table) -> dict[str, Feature]:
         ),
         "neighbours": Feature(
             ours.KernelRegression("uniform", **nearest),
-            [neighbors.KNeighborsRegressor(10, n_jobs=_threads(table))],
+            _either_way(partial(neighbors.KNeighborsRegressor, 10)),
             partial(smooth, kernel=jaxreg.kernel.uniform, **nearest),
             n_columns=4,
         ),
@@ -116,20 +117,20 @@ def _trees(table: Table) -> dict[str, Feature]:
         ),
         "BaggedTrees": Feature(
             ours.BaggedTrees(n_trees),
-            [ensemble.RandomForestRegressor(n_trees, n_jobs=_threads(table))],
+            [ensemble.RandomForestRegressor(n_trees, n_jobs=-1)],
             most_rows=100_000,
         ),
     }
 
 
-def _threads(table: Table) -> int:
-    """scikit-learn is faster without threads on a small table."""
-    return -1 if np.prod(table.X.shape) > 100_000 else 1
+def _either_way(make: Callable[..., Any]) -> list[Any]:
+    """Threads slow these down on small tables."""
+    return [make(n_jobs=1), make(n_jobs=-1)]
 
 
 def features_for(table: Table) -> dict[str, Feature]:
     is_array, (n_rows, n_columns) = isinstance(table.X, np.ndarray), table.X.shape
     features = _trees(table)
     if not (is_array and np.isnan(table.X).any()):
-        features |= _linear(table) | (_smooth(table) if is_array and n_columns <= 10 else {})
+        features |= _linear(table) | (_smooth() if is_array and n_columns <= 10 else {})
     return {name: one for name, one in features.items() if n_rows <= one.most_rows}

@@ -93,4 +93,5 @@ def for_frame(peer: Any, X: Any, is_tree: bool) -> Any:
 
 def name_of(peer: Any) -> str:
     inner = peer.model if isinstance(peer, Summarised) else peer
-    return (inner.kind if isinstance(inner, Statsmodels) else type(inner)).__name__
+    name = (inner.kind if isinstance(inner, Statsmodels) else type(inner)).__name__
+    return name + " on threads" * (getattr(peer, "n_jobs", None) == -1)

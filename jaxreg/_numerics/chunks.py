@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxreg._numerics import tiles
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up
 from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
 
@@ -49,6 +50,6 @@ def reduce_chunks(
     )
 
 
-@jax.jit
+@compiled
 def added(a: Any, b: Any) -> Any:
     return jax.tree.map(jnp.add, a, b)

@@ -1,12 +1,50 @@
 """Steer XLA's compiler."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend import core
 
 Values = TypeVar("Values")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# JAX 0.10 has an older code generator too, which compiles a third faster.
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# The newer one gets the arctangent wrong in such vectors before JAX 0.12.2.
+_WIDE = {"xla_cpu_prefer_vector_width": 512}
+_IS_WIDE_SAFE = bool(_QUICK) or jax.__version_info__ >= (0, 12, 2)
+_SERIAL = {
+    "xla_llvm_disable_expensive_passes": True,
+    # Estimators give each core its own task, and splitting small kernels only adds hand-overs.
+    # The tree rewrite turns short vectorised reductions into scalar ones.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+}
+ONE_CORE = _QUICK | _SERIAL | (_WIDE if _IS_WIDE_SAFE else {})
+TREES = _SERIAL | _WIDE  # They run no user's function, and are slow with the older generator.
+
+with jax.core.eval_context():
+    _OUTERMOST = core.get_opaque_trace_state()
+
+
+def compiled(
+    function: Function, static: str | tuple[str, ...] = (), options: dict[str, Any] = _QUICK
+) -> Function:
+    """`jax.jit` with `options` for a CPU, which only an outermost call may set."""
+
+    @cache
+    def jitted(is_outermost: bool) -> Callable[..., Any]:
+        chosen = options if is_outermost and jax.default_backend() == "cpu" else None
+        return jax.jit(function, static_argnames=static, compiler_options=chosen)
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return jitted(core.get_opaque_trace_state() == _OUTERMOST)(*args, **kwargs)
+
+    return cast(Function, call)
 
 
 def keeps_barriers() -> bool:

@@ -18,6 +18,14 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def is_on_host(*values: Any) -> bool:
+    """Whether NumPy can read all of them where they are."""
+    arrays = [leaf for leaf in jax.tree.leaves(values) if isinstance(leaf, Array)]
+    if is_traced(arrays) or jax.default_backend() != "cpu":
+        return False
+    return all(len(array.sharding.device_set) == 1 for array in arrays)
+
+
 def as_float(values: Any, name: str) -> Array:
     """`values` as float32 or float64. An array that is on a device stays there."""
     if isinstance(values, list) and is_traced(values):

@@ -2,10 +2,11 @@
 
 from enum import IntEnum
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+from jaxreg._numerics.compiling import compiled
 
 
 class Status(IntEnum):
@@ -77,7 +78,7 @@ def first_failure(*statuses: Array) -> Array:
     return joined[jnp.argmax(joined != Status.OK)]
 
 
-@jax.jit
+@compiled
 def data_status(y: Array, weights: Array, X: Array | None = None) -> Array:
     """Whether the data can be fitted. Rows of weight 0 may hold anything."""
     has_gaps = X is not None and jnp.any((weights > 0)[:, None] & ~jnp.isfinite(X))

@@ -27,9 +27,6 @@ class Program:
         ]
         self._key = str(self.jaxpr), *_nested_constants(self.jaxpr)
 
-    def uses(self, operation: str) -> bool:
-        return f"= {operation}" in self._key[0]
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._key == other._key
 

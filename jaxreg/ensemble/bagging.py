@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxreg._numerics.compiling import materialize
+from jaxreg._numerics.compiling import ONE_CORE, compiled, materialize
 from jaxreg._numerics.indexing import add_at, arange, take, true_positions
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
@@ -27,7 +28,7 @@ class OutOfBag(NamedTuple):
     count: Any
 
     @property
-    @jax.jit
+    @compiled
     def prediction(self) -> Array:
         return jnp.where(self.count > 0, self.total / jnp.maximum(self.count, 1), jnp.nan)
 
@@ -145,7 +146,7 @@ def no_members(n_rows: int, dtype: Any) -> OutOfBag:
     return OutOfBag(np.zeros(n_rows, dtype), np.zeros(n_rows, np.int32))
 
 
-@jax.jit
+@partial(compiled, options=ONE_CORE)
 def add_members(
     so_far: OutOfBag, predictions: Array, unseen: Array, y: Array, weights: Array
 ) -> tuple[OutOfBag, Array]:
@@ -161,7 +162,7 @@ def add_members(
     return lax.scan(add, so_far, (predictions, unseen))
 
 
-@jax.jit
+@compiled
 def sum_of_predictions(models: Any, X: Any, **options: Any) -> Array:
     def add(total: Array, model: Any) -> tuple[Array, None]:
         return total + model.predict(X, **options), None

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxreg import linear
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.status import Status, first_failure
@@ -48,7 +49,7 @@ def stack(
     return Stacked(models, shares, held_out, status)
 
 
-@jax.jit
+@compiled
 def blend(predictions: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     """The shares s >= 0 with sum 1 that minimise sum(w (y - predictions @ s)^2), and a status.
 

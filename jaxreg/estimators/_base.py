@@ -1,5 +1,6 @@
 """What all estimators share: checked input, and the memory of their columns."""
 
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -21,6 +22,12 @@ class Training(NamedTuple):
 
 class Regressor(RegressorMixin, BaseEstimator):
     _takes_many_targets = False
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """Every `clone` asks twice, and reading a signature outlasts a small fit."""
+        return super()._get_param_names()
 
     def _check_training(
         self, X: Any, y: Any, sample_weight: Any, unseen: float = np.nan

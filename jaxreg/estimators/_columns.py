@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -41,8 +41,10 @@ class Columns:
 
     def encode(self, X: Any, owner: str, unseen: float = np.nan) -> np.ndarray:
         """The matrix of new rows. A label that training never saw gets the code `unseen`."""
+        if isinstance(X, Coded):
+            return self._recoded(X, unseen)
         frame = _as_frame(X)
-        if frame is None and all(column.kind == "number" for column in self.items):
+        if frame is None and (not self.named or all(c.kind == "number" for c in self.items)):
             matrix = _as_matrix(X)
             self._check_width(matrix.shape[1], owner)
             return matrix
@@ -63,6 +65,14 @@ class Columns:
         ]
         return np.array(values).T
 
+    def _recoded(self, X: "Coded", unseen: float) -> np.ndarray:
+        matrix = X.matrix.copy("K")
+        for j, (own, other) in enumerate(zip(self.items, X.columns.items, strict=True)):
+            if own != other:
+                codes = np.nan_to_num(matrix[:, j], nan=-1).astype(int)
+                matrix[:, j] = _trained_codes(codes, other.levels, own, unseen)
+        return matrix
+
     def _check_width(self, width: int, owner: str) -> None:
         if width != len(self.items):
             raise ValueError(
@@ -79,8 +89,17 @@ class Columns:
             )
 
 
+class Coded(NamedTuple):
+    """A data frame that an ensemble has read once for all of its members."""
+
+    columns: Columns
+    matrix: np.ndarray
+
+
 def learn(X: Any) -> tuple[Columns, np.ndarray]:
     """The columns of training data, and its matrix of numbers and level codes."""
+    if isinstance(X, Coded):
+        return X.columns, X.matrix.copy("K")
     frame = _as_frame(X)
     if frame is None:
         matrix = _as_matrix(X)
@@ -98,11 +117,12 @@ def without_unused_levels(
     items = list(columns.items)
     for j, column in enumerate(items):
         if column.levels:
-            kept = np.unique(matrix[used & ~np.isnan(matrix[:, j]), j])
-            items[j] = replace(column, levels=tuple(column.levels[int(code)] for code in kept))
-            codes = matrix[:, j]
-            others = np.where(np.isnan(codes), np.nan, unseen)
-            matrix[:, j] = np.where(np.isin(codes, kept), np.searchsorted(kept, codes), others)
+            codes = np.nan_to_num(matrix[:, j], nan=-1).astype(int)
+            occurs = np.bincount(codes + 1, used, len(column.levels) + 1)[1:] > 0
+            if not occurs.all():
+                items[j] = replace(column, levels=tuple(compress(column.levels, occurs)))
+                new_codes = np.where(occurs, np.cumsum(occurs) - 1, unseen)
+                matrix[:, j] = np.append(new_codes, np.nan)[codes]
     return replace(columns, items=tuple(items)), matrix
 
 
@@ -202,11 +222,16 @@ def _recode(series: pd.Series, trained: Column, unseen: float) -> np.ndarray:
                 f"such as {series.dropna().iloc[0]!r}. Convert it."
             )
         return values
-    codes, labels = _factorize(series, sort=False)
+    return _trained_codes(*_factorize(series, sort=False), trained, unseen)
+
+
+def _trained_codes(
+    codes: np.ndarray, labels: Sequence[Any], trained: Column, unseen: float
+) -> np.ndarray:
     code_of = {label: code for code, label in enumerate(trained.levels)}
     if new_labels := [label for label in labels if label not in code_of]:
         warnings.warn(
-            f"Column {series.name!r} holds {listed(new_labels)}, never seen in training. "
+            f"Column {trained.name!r} holds {listed(new_labels)}, never seen in training. "
             f"That counts as {'a gap' if np.isnan(unseen) else 'the average level'}.",
             UnseenLevelWarning,
             stacklevel=2,

@@ -6,13 +6,13 @@ import numpy as np
 from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import MOST_ELIMINATED
 from jaxreg._numerics.indexing import round_up
-from jaxreg.estimators._runtime import aligned_empty, compiled, map_in_order, to_numpy
+from jaxreg.estimators._runtime import aligned_empty, to_numpy
+from jaxreg.estimators._threads import map_in_order
 from jaxreg.nonlinear import batches, fitting
 from jaxreg.nonlinear.model import Solution
 from jaxreg.nonlinear.problem import Case, Task
 
 _CURVES_PER_TASK, _CURVES_IN_CACHE = 1 << 15, 1 << 9
-advance = compiled(batches.advance)
 
 
 def by_curve(Y: np.ndarray, size: int, n_jobs: int | None) -> np.ndarray:
@@ -39,7 +39,7 @@ def solve_many(task: Task, case: Case, n_jobs: int | None) -> Solution:
         group = batches.some_of(case, lambda values: values[rows])
         # A start of NaN ends a spare fit at once.
         group = group._replace(start=np.where(index[:, None] < n_fits, group.start, np.nan))
-        return to_numpy(fitting.solve(task, jax.device_put(group), advance))
+        return to_numpy(fitting.solve(task, jax.device_put(group)))
 
     # Batched LAPACK calls wait on XLA's own threads, and deadlock if each of those makes one.
     uses_lapack = task.is_hinged or n_parameters > MOST_ELIMINATED

@@ -33,6 +33,8 @@ class Design:
 
     @property
     def width(self) -> int:
+        if not self.columns.named:
+            return len(self.level_shares)
         n_values = sum(1 if shares is None else len(shares) for shares in self.level_shares)
         return n_values - sum(self.first_levels)
 
@@ -42,7 +44,7 @@ class Design:
 
     def expand(self, codes: np.ndarray) -> np.ndarray:
         """A label that training never saw counts as the average level."""
-        if all(shares is None for shares in self.level_shares):
+        if not self.columns.named or all(shares is None for shares in self.level_shares):
             return codes
         refuse_gaps(self.columns, codes)
         width = self.width
@@ -97,6 +99,8 @@ def learn(
     columns: Columns, codes: np.ndarray, weights: np.ndarray, *, contrasts: bool, intercept: bool
 ) -> Design:
     """With `contrasts`, drop each first level, but for one in place of a missing intercept."""
+    if not columns.named:
+        return Design(columns, (0,) * len(columns.items), (None,) * len(columns.items))
     firsts: list[int] = []
     shares: list[np.ndarray | None] = []
     has_constant = intercept

@@ -12,7 +12,8 @@ from jaxreg._numerics import tiles
 from jaxreg._numerics.penalty import Penalty
 from jaxreg.estimators._folds import Split
 from jaxreg.estimators._host_rows import HostRows
-from jaxreg.estimators._runtime import map_in_order, to_numpy
+from jaxreg.estimators._runtime import to_numpy
+from jaxreg.estimators._threads import map_in_order
 from jaxreg.linear import held_out, penalized, squared
 from jaxreg.linear import rows as sums
 from jaxreg.linear.model import LinearFit

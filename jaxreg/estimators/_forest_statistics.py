@@ -1,5 +1,6 @@
 """What bagged trees can tell besides their mean: quantiles, and permutation importance."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,16 +9,12 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
+from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import arange, running_count, take, true_positions
 from jaxreg.ensemble import bagging
 from jaxreg.estimators._kept_rows import KeptMatrix
-from jaxreg.estimators._runtime import (
-    compiled,
-    map_in_order,
-    map_query_blocks,
-    padded,
-    training_size,
-)
+from jaxreg.estimators._runtime import map_query_blocks, padded, training_size
+from jaxreg.estimators._threads import map_in_order
 from jaxreg.tree.routing import Queries, Router
 
 _WEIGHTS_PER_BLOCK = 1 << 23
@@ -37,7 +34,7 @@ class Forest(NamedTuple):
         return np.cumsum([0, *(len(stack.threshold) for stack in self.routers)], dtype=np.int32)
 
 
-@compiled
+@partial(compiled, options=TREES)
 def _nodes_of(stack: Router, queries: Queries, is_real: Any) -> Array:
     return lax.map(lambda router: router.apply(queries, is_real), stack).T
 
@@ -89,7 +86,7 @@ def _weighted(weights: Any, q: np.ndarray) -> np.ndarray:
     return weights.indices[np.clip(np.searchsorted(running, wanted) - 1, first, end - 1)]
 
 
-@compiled
+@partial(compiled, options=TREES)
 def _error_rises(stack: Router, first: Any, queries: Queries, sample: tuple[Any, ...]) -> Array:
     y, weights, groups, seed = sample
     keys = bagging.member_keys(jax.random.key(seed), first + arange(len(stack.threshold)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -10,8 +10,11 @@ import numpy as np
 
 from jaxreg._numerics import loops
 from jaxreg._numerics.chunks import chunk_rows
-from jaxreg.estimators._runtime import aligned_empty, map_in_order, training_size
-from jaxreg.linear.rows import FRAME_ROWS, Chunk, Frame, frame_of
+from jaxreg._numerics.compiling import ONE_CORE, compiled
+from jaxreg.estimators._runtime import aligned_empty, training_size
+from jaxreg.estimators._threads import map_in_order
+from jaxreg.linear.rows import FRAME_ROWS, Chunk, DeviceRows, Frame, frame_of
+from jaxreg.linear.scaling import Problem, is_wide, problem_of
 
 _CHUNKS_PER_TASK = 8
 
@@ -60,21 +63,23 @@ class HostRows:
     def frame(self) -> Frame:
         return frame_of(replace(self, index=None)._chunk(int(np.argmax(self.weights)), FRAME_ROWS))
 
+    def problem(self, intercept: bool) -> Problem:
+        """`problem_of` these rows: if they are few, in one call."""
+        if self._chunk_size() < self.n_rows or is_wide(self.shape):
+            return problem_of(self, intercept)
+        return _problem_of_chunk(self._chunk(0, self._chunk_size()), intercept)
+
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any
     ) -> Any:
         return reduce(
             merge,
-            self._map_runs(
-                lambda chunks: reduce(merge, (_finished(function, c, arguments) for c in chunks))
-            ),
+            self._map_runs(lambda chunks: reduce(merge, _in_turn(function, chunks, arguments))),
         )
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
         result, filled = None, 0
-        for run in self._map_runs(
-            lambda chunks: [_finished(function, c, arguments) for c in chunks]
-        ):
+        for run in self._map_runs(lambda chunks: list(_in_turn(function, chunks, arguments))):
             for values in map(np.asarray, run):
                 if result is None:
                     result = aligned_empty((self.n_rows, *values.shape[1:]), values.dtype)
@@ -85,7 +90,7 @@ class HostRows:
 
     def _map_runs(self, function: Callable[[Iterator[Chunk]], Any]) -> Iterator[Any]:
         """Runs of chunks are fixed, so that sums do not depend on the number of threads."""
-        size = min(chunk_rows(self.shape[1], from_host=True), training_size(self.n_rows))
+        size = self._chunk_size()
         starts = range(0, max(self.n_rows, 1), size)
         runs = [starts[i : i + _CHUNKS_PER_TASK] for i in range(0, len(starts), _CHUNKS_PER_TASK)]
 
@@ -93,6 +98,9 @@ class HostRows:
             return function(self._chunk(start, size) for start in run)
 
         return map_in_order(of_run, runs, self.n_jobs)
+
+    def _chunk_size(self) -> int:
+        return min(chunk_rows(self.shape[1], from_host=True), training_size(self.n_rows))
 
     def _chunk(self, start: int, size: int) -> Chunk:
         rows = slice(start, start + size)
@@ -110,6 +118,17 @@ class HostRows:
         return Chunk(*parts)
 
 
-def _finished(function: Callable[..., Any], chunk: Chunk, arguments: tuple[Any, ...]) -> Any:
-    """Waiting keeps one chunk per thread in memory, and that one in cache."""
-    return jax.block_until_ready(function(chunk, *arguments))
+def _in_turn(
+    function: Callable[..., Any], chunks: Iterator[Chunk], arguments: tuple[Any, ...]
+) -> Iterator[Any]:
+    """A chunk is copied while the one before is worked on. Waiting keeps no more in memory."""
+    result = None
+    for chunk in chunks:
+        jax.block_until_ready(result)
+        result = function(chunk, *arguments)
+        yield result
+
+
+@partial(compiled, options=ONE_CORE)
+def _problem_of_chunk(chunk: Chunk, intercept: Any) -> Problem:
+    return problem_of(DeviceRows(*chunk), intercept)

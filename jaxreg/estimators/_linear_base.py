@@ -1,7 +1,6 @@
 """What the linear estimators share."""
 
 import warnings
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from jaxreg.linear.fitting import single_target
 from jaxreg.linear.model import LinearFit
 
 _PREDICTED_VALUES = 1 << 16  # of X at a time
+_HARMLESS_OFFSET = 64
 
 
 class RankWarning(UserWarning):
@@ -39,23 +39,25 @@ class LinearRegressor(NumericRegressor):
 
     def predict(self, X: Any) -> np.ndarray:
         X = self._encoded(X, check_gaps=False)
-        # scikit-learn's users may assign to `coef_` and `intercept_`.
-        level = (
-            self._fit.level
-            + (self.intercept_ - self._fit.intercept)
-            + (self.coef_ - self._fit.coef) @ self._fit.origin
-        )
-        fit, step = (
-            replace(self._fit, coef=np.asarray(self.coef_), level=level),
-            max(_PREDICTED_VALUES // X.shape[1], 16),
-        )
+        fit, coef = self._fit, np.asarray(self.coef_)  # scikit-learn's users may assign to it.
+        is_offset = np.abs(coef) @ np.abs(fit.origin) > _HARMLESS_OFFSET * np.abs(fit.level)
         with np.errstate(invalid="ignore"):
-            predicted = np.concatenate(
-                [fit.at(X[start : start + step]) for start in range(0, len(X), step)]
-            )
+            if is_offset.any() or X.dtype != coef.dtype:
+                predicted = self._from_the_origin(X, coef)
+            else:
+                predicted = X @ coef.T + self.intercept_
         if not np.isfinite(predicted).all():
             _design.refuse_gaps(self._columns, X)
         return predicted
+
+    def _from_the_origin(self, X: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """Subtracting a row first is slower, but large offsets then cost no digits."""
+        fit, step = self._fit, max(_PREDICTED_VALUES // X.shape[1], 16)
+        level = fit.level + (self.intercept_ - fit.intercept) + (coef - fit.coef) @ fit.origin
+        parts = [
+            (X[start : start + step] - fit.origin) @ coef.T for start in range(0, len(X), step)
+        ]
+        return np.concatenate(parts) + level
 
     def _table(self, X: Any, y: Any, sample_weight: Any, *, contrasts: bool) -> Table:
         intercept = check_flag("fit_intercept", self.fit_intercept)
@@ -114,6 +116,7 @@ class LinearRegressor(NumericRegressor):
         self._remember(table.design.columns)
 
     def _report(self, table: Table, status: Any, collinear: list[str]) -> None:
+        status = int(status)
         if status == Status.INVALID_X:
             _design.refuse_gaps(table.design.columns, table.rows.X)
             raise ValueError(

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.resampling import group_numbers
 from jaxreg.ensemble import bagging
-from jaxreg.estimators._runtime import aligned_copy, compiled, padded, training_size
-
-_add_members = compiled(bagging.add_members)
+from jaxreg.estimators._runtime import aligned_copy, padded, training_size
 
 
 def draw_seed(random_state: Any) -> np.int64:
@@ -26,12 +25,10 @@ def padded_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return aligned_copy(group_numbers(groups, n_rows)[0], training_size(n_rows))
 
 
-def _counts(seed: Any, number: Any, weights: Any, groups: Any) -> jax.Array:
+@compiled
+def sample_counts(seed: Any, number: Any, weights: Any, groups: Any) -> jax.Array:
     key = bagging.member_keys(jax.random.key(seed), number[None])[0]
     return bagging.member_sample(key, weights, groups)[0]
-
-
-sample_counts = compiled(_counts)
 
 
 class Tally:
@@ -43,7 +40,9 @@ class Tally:
         self._so_far, self._curve = bagging.no_members(len(self.y), np.float64), list[Any]()
 
     def add(self, predictions: Any, unseen: Any) -> None:
-        self._so_far, errors = _add_members(self._so_far, predictions, unseen, self.y, self.weights)
+        self._so_far, errors = bagging.add_members(
+            self._so_far, predictions, unseen, self.y, self.weights
+        )
         self._curve.append(errors)
 
     def write_to(self, model: Any) -> None:

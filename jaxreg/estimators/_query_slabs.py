@@ -1,35 +1,51 @@
 """Evaluate a smoother at many queries, on threads."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxreg._numerics import tiles
-from jaxreg.estimators._runtime import aligned_copy, compiled, map_in_order
+from jaxreg.estimators._runtime import aligned_copy, to_numpy
+from jaxreg.estimators._threads import map_in_order
 from jaxreg.kernel import Local, local
+from jaxreg.kernel.lists import Lists, can_list
 from jaxreg.kernel.local import Smoother
 
-_BLOCKS_PER_CALL = 16
+_BLOCKS_PER_CALL, _FEW_QUERIES = 16, 8
 _PAIRS_PER_THREAD = 1 << 20
-_evaluate = compiled(local.evaluate, "with_variance")
 
 
-def on_threads(
-    n_jobs: int | None, smoother: Smoother, queries: Any, own: Any, with_variance: bool = False
-) -> Local:
-    """`local.evaluate` in calls of one size, which share a program and leave room for Ctrl-C."""
-    queries, own = np.asarray(queries), np.asarray(own)
-    size = _BLOCKS_PER_CALL * tiles.for_backend().kernel_queries
+class OnThreads:
+    """`local.evaluate` in calls of two sizes, which share programs and leave room for Ctrl-C.
 
-    def of_slab(start: int) -> Local:
-        rows = slice(start, start + size)
-        points, n_real = aligned_copy(queries[rows], size), len(queries[rows])
-        points[n_real:] = np.nan
-        found = _evaluate(
-            smoother, points, aligned_copy(own[rows], size), with_variance=with_variance
-        )
-        return Local(*(np.asarray(values)[:n_real] for values in found))
+    One of these serves one fit, since it keeps that fit's lists of neighbours.
+    """
 
-    is_long = len(queries) > size and len(queries) * len(smoother.table.y) > _PAIRS_PER_THREAD
-    slabs = map_in_order(of_slab, range(0, len(queries), size), n_jobs if is_long else 1)
-    return Local(*map(np.concatenate, zip(*slabs, strict=True)))
+    def __init__(self, n_jobs: int | None) -> None:
+        self.n_jobs = n_jobs
+        self._evaluate: Any = None
+
+    def __call__(
+        self, smoother: Smoother, queries: Any, own: Any, with_variance: bool = False
+    ) -> Local:
+        if self._evaluate is None:
+            self._evaluate = (
+                partial(Lists(smoother).evaluate, local.evaluate)
+                if can_list(smoother)
+                else local.evaluate
+            )
+        queries, own = np.asarray(queries), np.asarray(own)
+        size = _BLOCKS_PER_CALL * tiles.for_backend().kernel_queries
+        size = size if len(queries) > _FEW_QUERIES else _FEW_QUERIES
+
+        def of_slab(start: int) -> Local:
+            rows = slice(start, start + size)
+            points, n_real = aligned_copy(queries[rows], size), len(queries[rows])
+            points[n_real:] = np.nan
+            found = self._evaluate(smoother, points, aligned_copy(own[rows], size), with_variance)
+            return Local(*(values[:n_real] for values in to_numpy(found)))
+
+        n_jobs = self.n_jobs if len(queries) * len(smoother.table.y) > _PAIRS_PER_THREAD else 1
+        slabs = map_in_order(of_slab, range(0, len(queries), size), n_jobs)
+        return Local(*map(np.concatenate, zip(*slabs, strict=True)))

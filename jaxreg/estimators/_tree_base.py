@@ -8,7 +8,7 @@ import numpy as np
 from jaxreg._numerics.indexing import ceil_divide, round_up
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.estimators._base import Regressor, Training, check_integer, check_non_negative
-from jaxreg.estimators._runtime import padded, training_size
+from jaxreg.estimators._runtime import aligned_copy, padded, training_size
 from jaxreg.tree import binning, fitting
 from jaxreg.tree.binning import Binned, MaxBins
 from jaxreg.tree.fitting import Limits, Missing
@@ -35,11 +35,13 @@ class TreeRegressor(Regressor):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _check_queries(self, X: Any) -> np.ndarray:
+    def _check_queries(self, X: Any) -> tuple[np.ndarray, bool]:
+        """The matrix, and whether it has gaps."""
         self._check_fitted()
         matrix = self._columns.encode(X, type(self).__name__)
-        self._columns.refuse_infinity(matrix)
-        return matrix
+        if has_gaps := not np.isfinite(matrix).all():
+            self._columns.refuse_infinity(matrix)
+        return matrix, has_gaps
 
     def _sample(self, training: Training) -> Sample:
         check_choice("missing", self.missing, fitting.MISSING_RULES)
@@ -47,15 +49,14 @@ class TreeRegressor(Regressor):
         size = training_size(len(training.y))
         X, y, weights = (padded(values, size) for values in training[1:])
         # Spare levels cost nothing, and let similar tables share a compiled program.
-        n_levels = [
+        n_levels = tuple(
             ceil_divide(len(column.levels) + 1, STRIP) * STRIP - 1
             if column.kind == "category"
             else 0
             for column in training.columns.items
-        ]
-        return Sample(
-            binning.bin(X, weights=weights, n_levels=n_levels, max_bins=self.max_bins), y, weights
         )
+        used = aligned_copy(training.weights > 0, size)
+        return Sample(binning.bin_checked(X, used, n_levels, self.max_bins), y, weights)
 
 
 def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Limits:

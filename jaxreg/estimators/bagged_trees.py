@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg.ensemble import bagging
 from jaxreg.estimators import _forest_statistics
 from jaxreg.estimators._base import check_integer
@@ -17,14 +18,12 @@ from jaxreg.estimators._limits import refuse_if_too_large
 from jaxreg.estimators._out_of_bag import Tally, draw_seed, padded_groups
 from jaxreg.estimators._runtime import (
     aligned_copy,
-    compiled,
     in_float64,
-    map_in_order,
     map_query_blocks,
     raise_on_failure,
-    thread_count,
     to_numpy,
 )
+from jaxreg.estimators._threads import map_in_order, thread_count
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
 from jaxreg.tree import Tree, fitting
 from jaxreg.tree.binning import Binned, MaxBins
@@ -49,6 +48,7 @@ class _Group(NamedTuple):
     unseen: Any
 
 
+@partial(compiled, static=("plan", "missing"), options=TREES)
 def _grow_group(
     sample: Sample,
     groups: Any,
@@ -88,8 +88,7 @@ def _trimmed(routers: Router, trees: slice, n_nodes: int) -> Router:
     return jax.tree.map(aligned_copy, chosen.map_nodes(lambda table: table[:, :n_nodes]))
 
 
-_compiled_grow_group = compiled(_grow_group, "plan", "missing")
-_sum_of_predictions = compiled(bagging.sum_of_predictions)
+_sum_of_predictions = compiled(bagging.sum_of_predictions, options=TREES)
 
 
 class BaggedTrees(TreeRegressor):
@@ -159,7 +158,7 @@ class BaggedTrees(TreeRegressor):
             most_nodes = 2 * bagging.most_distinct_rows(len(sample.y))
             plan = replace(plan, max_nodes=min(plan.max_nodes, most_nodes))
         grow = partial(
-            _compiled_grow_group,
+            _grow_group,
             limits=fitting.without_idle_steps(limits),
             plan=plan,
             missing=self.missing,
@@ -195,8 +194,7 @@ class BaggedTrees(TreeRegressor):
 
     @in_float64
     def predict(self, X: Any) -> np.ndarray:
-        X = self._check_queries(X)
-        has_gaps = bool(np.isnan(X.min()))
+        X, has_gaps = self._check_queries(X)
         n_jobs = self.n_jobs if len(X) >= _FEWEST_QUERIES_FOR_THREADS else 1
 
         def total(block: jax.Array, is_real: np.ndarray) -> Any:
@@ -212,7 +210,7 @@ class BaggedTrees(TreeRegressor):
     @in_float64
     def predict_quantiles(self, X: Any, q: Any) -> np.ndarray:
         """Quantiles of y given each row of X: one per row, or (rows, len(q)) for a sequence."""
-        X, shares = self._check_queries(X), np.asarray(q, float)
+        X, shares = self._check_queries(X)[0], np.asarray(q, float)
         if shares.ndim > 1 or not np.all((shares >= 0) & (shares <= 1)):
             raise ValueError(f"q={q!r} is invalid. Give shares from 0 to 1, such as [0.05, 0.95].")
         found = _forest_statistics.quantiles(self._forest, X, shares.ravel(), self.n_jobs)

@@ -15,18 +15,16 @@ from sklearn.utils.validation import has_fit_parameter
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.ensemble import stacking
 from jaxreg.estimators._base import Regressor, Training, check_integer
-from jaxreg.estimators._columns import UnseenLevelWarning
+from jaxreg.estimators._columns import Coded, UnseenLevelWarning
+from jaxreg.estimators._design import UNSEEN
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._intervals import tails
 from jaxreg.estimators._linear_base import RankWarning
+from jaxreg.estimators._numeric_base import NumericRegressor
 from jaxreg.estimators._out_of_bag import Tally, draw_seed, padded_groups, sample_counts
-from jaxreg.estimators._runtime import (
-    in_float64,
-    map_in_order,
-    padded,
-    raise_on_failure,
-    training_size,
-)
+from jaxreg.estimators._runtime import in_float64, padded, raise_on_failure, training_size
+from jaxreg.estimators._threads import map_in_order
+from jaxreg.estimators._tree_base import TreeRegressor
 from jaxreg.estimators.smoothers import SparseWindowWarning
 
 
@@ -39,21 +37,28 @@ def on_resamples() -> Iterator[None]:
         yield
 
 
-def _fitted_to(estimator: Any, X: Any, training: Training, counts: np.ndarray) -> Any:
-    """A copy of `estimator` that has seen each row `counts` times. Weights keep one shape of X."""
-    X = X if training.columns.named else training.X
-    if has_fit_parameter(estimator, "sample_weight"):
-        return clone(estimator).fit(X, training.y, sample_weight=counts * training.weights)
+def _input_for(model: Any, X: Any, coded: Coded, rows: Any = None) -> Any:
+    """X, or some of its rows, in the form that `model` reads fastest."""
+    if coded.columns.named and not isinstance(model, NumericRegressor | TreeRegressor):
+        return X if rows is None else _safe_indexing(X, rows)
+    matrix = coded.matrix if rows is None else coded.matrix[rows]
+    return coded._replace(matrix=matrix) if coded.columns.named else matrix
+
+
+def _fit(model: Any, X: Any, training: Training, counts: np.ndarray) -> Any:
+    """As if it saw each row `counts` times. Weights keep one shape of X."""
+    coded = Coded(*training[:2])
+    if isinstance(model, Regressor) or has_fit_parameter(model, "sample_weight"):
+        weights = counts * training.weights
+        return model.fit(_input_for(model, X, coded), training.y, sample_weight=weights)
     if np.ptp(training.weights[training.weights > 0]) > 0:
-        raise ValueError(f"{type(estimator).__name__} takes no sample_weight. Leave it out.")
+        raise ValueError(f"{type(model).__name__} takes no sample_weight. Leave it out.")
     rows = np.repeat(np.arange(len(counts)), counts * (training.weights > 0))
-    return clone(estimator).fit(_safe_indexing(X, rows), training.y[rows])
+    return model.fit(_input_for(model, X, coded, rows), training.y[rows])
 
 
-def _predicted(model: Any, X: Any, training: Training, rows: np.ndarray) -> np.ndarray:
-    return np.ravel(
-        model.predict(_safe_indexing(X if training.columns.named else training.X, rows))
-    )
+def _predicted(model: Any, X: Any, coded: Coded, rows: Any = None) -> np.ndarray:
+    return np.ravel(model.predict(_input_for(model, X, coded, rows)))
 
 
 def blend(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -105,13 +110,11 @@ class Bagging(Regressor):
 
         def fit_member(number: int) -> tuple[Any, np.ndarray, np.ndarray]:
             counts = np.asarray(sample_counts(seed, np.int32(number), tally.weights, groups))
-            estimator = clone(self.estimator).set_params(
-                **dict.fromkeys(seeded, int(seed + number))
-            )
-            member = _fitted_to(estimator, X, training, counts[:n_rows])
+            member = clone(self.estimator).set_params(**dict.fromkeys(seeded, int(seed + number)))
+            member = _fit(member, X, training, counts[:n_rows])
             predictions, unseen = np.zeros(len(counts)), np.flatnonzero(counts[:n_rows] == 0)
             if len(unseen):
-                predictions[unseen] = _predicted(member, X, training, unseen)
+                predictions[unseen] = _predicted(member, X, Coded(*training[:2]), unseen)
             return member, predictions[None], counts[None] == 0
 
         members = []
@@ -141,11 +144,17 @@ class Bagging(Regressor):
 
     def _each(self, X: Any) -> Iterator[np.ndarray]:
         self._check_fitted()
-        self._columns.encode(X, type(self).__name__)  # It warns of labels that no member saw.
+        # This warns of labels that no member saw.
+        coded = Coded(self._columns, self._columns.encode(X, type(self).__name__, UNSEEN))
+        has_new_labels = self._columns.named and np.any(
+            coded.matrix[:, [bool(column.levels) for column in self._columns.items]] == UNSEEN
+        )
+
+        def of_member(model: Any) -> np.ndarray:
+            return np.ravel(model.predict(X)) if has_new_labels else _predicted(model, X, coded)
+
         with on_resamples():
-            yield from map_in_order(
-                lambda model: np.ravel(model.predict(X)), self.estimators_, self.n_jobs
-            )
+            yield from map_in_order(of_member, self.estimators_, self.n_jobs)
 
 
 class Stacking(Regressor):
@@ -189,14 +198,14 @@ class Stacking(Regressor):
         _, matrix, y, weights = training
         splits = make_splits(self.cv, self.random_state, matrix, y, weights, groups)
         members = {
-            name: _fitted_to(one, X, training, np.ones(len(y), int)) for name, one in named.items()
+            name: _fit(clone(one), X, training, np.ones(len(y), int)) for name, one in named.items()
         }
 
         def held_out(estimator: Any) -> np.ndarray:
             parts = []
             for train, test in splits:
-                model = _fitted_to(estimator, X, training, np.bincount(train, minlength=len(y)))
-                parts.append(_predicted(model, X, training, test))
+                model = _fit(clone(estimator), X, training, np.bincount(train, minlength=len(y)))
+                parts.append(_predicted(model, X, Coded(*training[:2]), test))
             return np.concatenate(parts)
 
         with on_resamples():

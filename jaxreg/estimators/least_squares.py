@@ -20,13 +20,13 @@ from jaxreg.estimators._runtime import in_float64, to_numpy
 from jaxreg.linear import direct, penalized, squared
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.penalized import MAX_ITER
-from jaxreg.linear.scaling import Problem, problem_of, scaling_of
+from jaxreg.linear.scaling import Problem, scaling_of
 
 
 class SquaredLoss(LinearRegressor):
     def _solve(self, table: Table, penalty: Penalty, problem: Problem | None = None) -> LinearFit:
         rows = table.rows
-        problem = problem or problem_of(rows, bool(self.fit_intercept))
+        problem = problem or rows.problem(bool(self.fit_intercept))
         method = squared.method_for(rows.shape, penalty)
         return squared.solve(rows, problem, penalty, self._standardize(), method, self._max_iter())
 
@@ -40,9 +40,9 @@ class SquaredLoss(LinearRegressor):
     def _store_with_gap(
         self, table: Table, penalty: Penalty, problem: Problem, fit: LinearFit
     ) -> None:
-        gap = np.array(penalized.duality_gap(problem, penalty, self._standardize(), fit.coef))
+        gap = penalized.duality_gap(problem, penalty, self._standardize(), fit.coef)
         self._store(table, fit)
-        self.dual_gap_ = gap[0] if table.is_single else gap
+        self.dual_gap_ = np.array(gap)[0 if table.is_single else ...]
 
 
 class LinearRegression(ManyTargets, SquaredLoss, WithInference):
@@ -130,7 +130,7 @@ class Ridge(ManyTargets, SquaredLoss):
         table = self._table(X, y, sample_weight, contrasts=False)
         self._store(
             table,
-            solve_ridge(self, table, problem_of(table.rows, bool(self.fit_intercept)), alphas),
+            solve_ridge(self, table, table.rows.problem(bool(self.fit_intercept)), alphas),
         )
         return self
 
@@ -142,9 +142,10 @@ def solve_ridge(
     if len(alphas) not in (1, table.rows.Y.shape[1]):
         raise ValueError(f"alpha has {len(alphas)} values. Give one, or one for each target.")
     unit = model._penalty(table.design, 0, 1 / table.rows.weights.sum())
-    fits = [to_numpy(model._solve(table, unit.times(alpha), problem)) for alpha in alphas]
+    fits = [model._solve(table, unit.times(alpha), problem) for alpha in alphas]
     if len(fits) == 1:
         return fits[0]
+    fits = to_numpy(fits)
     own_rows = [
         jax.tree.map(lambda a, k=k: a[k], (fit.coef, fit.level)) for k, fit in enumerate(fits)
     ]
@@ -198,7 +199,7 @@ class ElasticNet(ManyTargets, SquaredLoss):
         alpha, ratio = check_penalty("alpha", self.alpha), check_ratio(self.l1_ratio)
         table = self._table(X, y, sample_weight, contrasts=False)
         penalty = self._penalty(table.design, alpha * ratio, alpha * (1 - ratio))
-        problem = problem_of(table.rows, bool(self.fit_intercept))
+        problem = table.rows.problem(bool(self.fit_intercept))
         self._store_with_gap(table, penalty, problem, self._solve(table, penalty, problem))
         return self
 

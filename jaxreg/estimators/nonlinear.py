@@ -15,7 +15,7 @@ from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import ManyTargets, check_integer
 from jaxreg.estimators._columns import listed
-from jaxreg.estimators._curve_groups import advance, by_curve, solve_many
+from jaxreg.estimators._curve_groups import by_curve, solve_many
 from jaxreg.estimators._linear_base import RankWarning
 from jaxreg.estimators._loss_settings import checked_loss, checked_scale
 from jaxreg.estimators._nonlinear_inference import WithInference
@@ -107,7 +107,7 @@ class NonlinearRegression(ManyTargets, WithInference):
         elif start.ndim == 2:
             found = solve_many(task, case, self.n_jobs)
         else:
-            found = fitting.solve(task, case, advance)
+            found = fitting.solve(task, case)
         fit = fitting.as_fit(found, task, case, layout)
         fit = to_numpy(fit if self.starts is None else fit.best())
         _report(fit, data, layout.unravel(start.reshape(-1, layout.size)[0]), self.model)

@@ -15,11 +15,12 @@ from jaxreg.estimators._fold_problems import Folds
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._linear_base import Table
 from jaxreg.estimators._penalty_search import Curve
-from jaxreg.estimators._runtime import in_float64, map_in_order, to_numpy
+from jaxreg.estimators._runtime import in_float64, to_numpy
+from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators.least_squares import SquaredLoss, solve_ridge
 from jaxreg.linear import leave_one_out, squared
 from jaxreg.linear.model import LinearFit
-from jaxreg.linear.scaling import Problem, problem_of
+from jaxreg.linear.scaling import Problem
 
 _N_ALPHAS, _DECADES = 61, 6
 _FOLDS_WITH_BOUNDS = 10
@@ -89,7 +90,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
             )
         evaluate: Callable[[np.ndarray], Curve]
         if has_closed_form:
-            problem = problem_of(rows, intercept)
+            problem = rows.problem(intercept)
             evaluate = partial(self._leave_one_out, table, problem, unit)
         else:
             cv = _FOLDS_WITH_BOUNDS if self.cv is None else self.cv
@@ -130,11 +131,10 @@ class RidgeCV(ManyTargets, SquaredLoss):
         if self.alphas is not None:
             return evaluate(_penalty_search.given_alphas(self.alphas))
         # A column is halved by an alpha of its own sum of squares, so the grid spans all of those.
-        scaling = to_numpy(problem.scaling)
-        per_alpha = (
-            np.asarray(scaling.scaled_penalty(unit, 0, self._standardize()).l2) / scaling.weight
-        )
-        halving = 1 / per_alpha[(per_alpha > 0) & (scaling.stretch[: len(per_alpha)] > 0)]
+        scaling = problem.scaling
+        l2 = scaling.scaled_penalty(unit, 0, self._standardize()).l2
+        l2, weight, stretch = to_numpy((l2, scaling.weight, scaling.stretch))
+        halving = weight / l2[(l2 > 0) & (stretch[: len(l2)] > 0)]
         top, bottom = (
             (100 * halving.max(), halving.min() / 10 ** (_DECADES - 2))
             if len(halving)

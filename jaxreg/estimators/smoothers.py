@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import check_flag, check_integer
 from jaxreg.estimators._intervals import band_error, interval
 from jaxreg.estimators._numeric_base import Encoded, NumericRegressor
-from jaxreg.estimators._query_slabs import on_threads
+from jaxreg.estimators._query_slabs import OnThreads
 from jaxreg.estimators._runtime import (
     aligned_copy,
     in_float64,
@@ -36,6 +35,7 @@ class _Smoothing(NumericRegressor):
     degree: int
     n_jobs: int | None
     _fit: KernelFit
+    _ready: tuple[KernelFit, OnThreads]
 
     def predict(self, X: Any) -> np.ndarray:
         return self._local(X).value
@@ -71,21 +71,26 @@ class _Smoothing(NumericRegressor):
     def loo_error(self) -> float:
         """The weighted mean squared leave-one-out error."""
         self._check_fitted()
-        return float(self._on_device().loo_error(self._run))
+        fit, run = self._prepared()
+        return float(fit.loo_error(run))
 
-    @property
-    def _run(self) -> Any:
-        return partial(on_threads, self.n_jobs)
+    def __getstate__(self) -> Any:
+        return {name: value for name, value in super().__getstate__().items() if name != "_ready"}
 
-    def _on_device(self) -> KernelFit:
-        return jax.device_put(self._fit, may_alias=True)
+    def _prepared(self) -> tuple[KernelFit, OnThreads]:
+        """The fit on its device, and what evaluates it. Neither is saved."""
+        if "_ready" not in vars(self):
+            self._ready = jax.device_put(self._fit, may_alias=True), OnThreads(self.n_jobs)
+        self._ready[1].n_jobs = self.n_jobs
+        return self._ready
 
     @in_float64
     def _noise(self) -> Noise:
         """Found on demand, so that `fit` does not pay for it."""
         self._check_fitted()
         if not self._known_noise:
-            self._known_noise.append(to_numpy(self._on_device().noise(self._run)))
+            fit, run = self._prepared()
+            self._known_noise.append(to_numpy(fit.noise(run)))
         return self._known_noise[0]
 
     @in_float64
@@ -97,12 +102,13 @@ class _Smoothing(NumericRegressor):
         place = np.empty(len(X), int)
         place[order] = np.cumsum(is_new) - 1
         own = np.full(is_new.sum(), -1, np.int32)
-        found = self._run(self._on_device().smoother, X[is_new], own, with_variance)
+        fit, run = self._prepared()
+        found = run(fit.smoother, X[is_new], own, with_variance)
         found = Local(*(values[place] for values in found))
         _warn_of_fallbacks(found, self._fit.smoother.degree)
         return found
 
-    def _keep(self, data: Encoded, fit: KernelFit) -> None:
+    def _keep(self, data: Encoded, fit: KernelFit, run: OnThreads) -> None:
         status = Status(int(fit.status))
         if status in (Status.NOT_CONVERGED, Status.CYCLING):
             cause = "The robustness weights did not settle. Set robust_iterations, or smooth more."
@@ -112,6 +118,7 @@ class _Smoothing(NumericRegressor):
             raise_on_failure(status)
         self.robust_weights_ = np.array(fit.robust_weights)[: len(data.y)]
         self._fit, self._design = to_numpy(fit), data.design
+        self._ready = fit, run
         self._known_noise: list[Noise] = []
         self._bias_allowance = 1.0
         self.n_iter_, self.converged_ = int(fit.n_iter), status == Status.OK
@@ -218,9 +225,9 @@ class KernelRegression(_Smoothing):
             robust=self.robust,
             robust_iterations=self.robust_iterations,
             residuals=self.residuals,
-            run=self._run,
+            run=(run := OnThreads(self.n_jobs)),
         )
-        self._keep(data, fit)
+        self._keep(data, fit, run)
         self.bandwidth_ = None if fit.bandwidth is None else np.array(fit.bandwidth)[()]
         if self.bandwidth is None and self.n_neighbors is None:
             # At the best bandwidth, squared bias is a known share of the variance.
@@ -279,7 +286,7 @@ class Loess(_Smoothing):
             degree=self.degree,
             robust_iterations=check_integer("robust_iterations", self.robust_iterations, 0),
             normalize=check_flag("normalize", self.normalize),
-            run=self._run,
+            run=(run := OnThreads(self.n_jobs)),
         )
-        self._keep(data, fit)
+        self._keep(data, fit, run)
         return self

@@ -1,7 +1,7 @@
 """A single regression tree."""
 
-import copy
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from jaxreg.estimators import _tree_text
 from jaxreg.estimators._base import check_non_negative
 from jaxreg.estimators._runtime import (
-    compiled,
+    aligned_copy,
     in_float64,
     map_query_blocks,
     raise_on_failure,
@@ -21,28 +21,41 @@ from jaxreg.tree import CpTable, Tree, cp_table, fitting
 from jaxreg.tree.binning import MaxBins
 from jaxreg.tree.fitting import Grown, Limits, Missing
 from jaxreg.tree.growth import Plan
-from jaxreg.tree.routing import Router
-
-_grow = compiled(fitting.grow, "plan", "missing")
-_complete = compiled(fitting.complete, "plan", "missing")
-_apply = compiled(Router.apply)
+from jaxreg.tree.routing import Queries
 
 
 class SingleTree(TreeRegressor):
-    """The methods of a fitted tree."""
+    """The methods of a fitted tree.
 
-    tree_: Tree
+    Surrogates cost as much as growth, and without levels only gaps need them. So they are found
+    when a gap or the user first asks for them.
+    """
+
+    _tree: Tree
     _unpruned: Tree  # the largest tree that `prune` can return
+    _deferred: tuple[Grown, Sample, Plan] | None
+
+    @property
+    def tree_(self) -> Tree:
+        """The core's tree."""
+        self._check_fitted()
+        self._find_surrogates()
+        return self._tree
+
+    def __getstate__(self) -> Any:
+        self._find_surrogates()
+        return super().__getstate__()
 
     def predict(self, X: Any) -> np.ndarray:
         reached = self.apply(X)
-        return np.asarray(self.tree_.mean)[reached]
+        return self._tree.mean[reached]  # type: ignore[return-value]
 
     @in_float64
     def apply(self, X: Any) -> np.ndarray:
         """The node in which each row ends, as a label of `nodes_`."""
-        X = self._check_queries(X)
-        return map_query_blocks(lambda block, real: _apply(self.tree_.router, block, real), X)
+        X, has_gaps = self._check_queries(X)
+        tree = self.tree_ if has_gaps else self._tree
+        return map_query_blocks(lambda block, real: tree.apply(Queries(block, has_gaps), real), X)
 
     @in_float64
     def prune(self, cp: float) -> Self:
@@ -54,17 +67,18 @@ class SingleTree(TreeRegressor):
                 f"offer at cp={cp:g}. Fit again with the lower cp for a larger tree.",
                 stacklevel=3,
             )
-        pruned = copy.copy(self)
-        pruned.tree_ = to_numpy(self._unpruned.prune(np.float64(cp)))
+        pruned = object.__new__(type(self))  # `copy` would find the surrogates.
+        vars(pruned).update(vars(self))
+        pruned._tree = to_numpy(self._unpruned.prune(np.float64(cp)))
         return pruned
 
     def get_n_leaves(self) -> int:
         self._check_fitted()
-        return int(self.tree_.n_leaves)
+        return int(self._tree.n_leaves)
 
     def get_depth(self) -> int:
         self._check_fitted()
-        return int(self.tree_.nodes.depth.max())
+        return int(self._tree.nodes.depth.max())
 
     def export_text(self) -> str:
         """The tree as indented text: each node's rule, rows and mean. A star marks a leaf."""
@@ -74,32 +88,56 @@ class SingleTree(TreeRegressor):
     def nodes_(self) -> pd.DataFrame:
         """One row per node, each before its children."""
         self._check_fitted()
-        return _tree_text.node_table(self.tree_, self._columns)
+        return _tree_text.node_table(self._tree, self._columns)
 
     @property
     def cp_(self) -> float:
         self._check_fitted()
-        return float(self.tree_.cp)
+        return float(self._tree.cp)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in SSE."""
         self._check_fitted()
-        tree = self.tree_
+        tree = self._tree
         return shares(np.bincount(tree.router.feature, tree.nodes.gain, self.n_features_in_))
 
     def _grow(self, sample: Sample, limits: Limits, plan: Plan) -> Grown:
         """A pruned tree in a table of its own size, which bounds the memory of its rules."""
-        grown = _grow(*sample, None, limits, plan=plan, missing=self.missing)
+        grown = fitting.grow(*sample, None, limits, plan=plan, missing=self.missing)
         tree = to_numpy(grown.tree)
         raise_on_failure(tree.status)
         size = table_size(tree.n_nodes, plan.max_nodes)
-        return grown._replace(tree=tree.map_nodes(lambda table: table[:size].copy()))
+        if size < plan.max_nodes:
+            tree = tree.map_nodes(lambda table: aligned_copy(table[:size]))
+        return grown._replace(tree=tree)
 
     def _complete(self, grown: Grown, sample: Sample, plan: Plan) -> Tree:
-        return to_numpy(
-            _complete(grown, sample.bins, sample.weights, plan=plan, missing=self.missing)
-        )
+        return _completed(grown, sample, plan, self.missing)
+
+    def _keep(self, grown: Grown, sample: Sample, plan: Plan, cp: Any = None) -> None:
+        tree, deferred = grown.tree, None
+        if plan.order_at_nodes:
+            tree = self._complete(grown, sample, plan)
+        elif self.missing == "surrogate":
+            # The rules read only the codes, so X can go.
+            bins = replace(sample.bins, X=np.empty(sample.bins.shape, np.bool_))
+            deferred = grown, sample._replace(bins=bins), plan
+        self._tree = to_numpy(tree.prune(cp)) if cp is not None else tree
+        self._unpruned, self._deferred = tree, deferred
+
+    @in_float64
+    def _find_surrogates(self) -> None:
+        if deferred := vars(self).get("_deferred"):
+            whole, is_pruned = _completed(*deferred, "surrogate"), self._tree is not self._unpruned
+            self._tree = to_numpy(whole.prune(self._tree.cp)) if is_pruned else whole
+            self._unpruned, self._deferred = whole, None
+
+
+def _completed(grown: Grown, sample: Sample, plan: Plan, missing: Any) -> Tree:
+    return to_numpy(
+        fitting.complete(grown, sample.bins, sample.weights, plan=plan, missing=missing)
+    )
 
 
 class RegressionTree(SingleTree):
@@ -141,7 +179,7 @@ class RegressionTree(SingleTree):
         training = self._check_training(X, y, sample_weight)
         sample = self._sample(training)
         plan = fitting.make_plan(sample.bins, limits)
-        self.tree_ = self._unpruned = self._complete(self._grow(sample, limits, plan), sample, plan)
+        self._keep(self._grow(sample, limits, plan), sample, plan)
         self._remember(training.columns)
         return self
 
@@ -155,7 +193,7 @@ class RegressionTree(SingleTree):
     def cp_table_(self) -> pd.DataFrame:
         """The sequence of subtrees: `cp`, `nsplit` and `rel_error`."""
         self._check_fitted()
-        return table_frame(to_numpy(cp_table(self.tree_)))
+        return table_frame(to_numpy(cp_table(self._tree)))
 
 
 def table_frame(table: CpTable) -> pd.DataFrame:

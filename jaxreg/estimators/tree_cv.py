@@ -12,7 +12,8 @@ import pandas as pd
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.estimators._folds import Split, make_splits
-from jaxreg.estimators._runtime import compiled, in_float64, map_in_order, padded, to_numpy
+from jaxreg.estimators._runtime import in_float64, padded, to_numpy
+from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators._tree_base import Sample, checked_limits
 from jaxreg.estimators.tree import SingleTree, table_frame
 from jaxreg.tree import CpTable, Tree, fitting, validation
@@ -22,10 +23,6 @@ from jaxreg.tree.growth import Plan
 from jaxreg.tree.validation import Fold
 
 _SMALLEST_OUTLINE = 128
-
-_cp_ratio = compiled(validation.cp_ratio)
-_score_fold = compiled(validation.score_fold)
-_table = compiled(validation.table_within_limits)
 
 
 class _Cell(NamedTuple):
@@ -96,14 +93,13 @@ class RegressionTreeCV(SingleTree):
         tree = grown.tree.prune(
             limits.cp, min_samples_split=limits.min_split, max_depth=limits.max_depth
         )
-        self._unpruned = self._complete(grown._replace(tree=tree), sample, plan)
-        self.tree_ = to_numpy(self._unpruned.prune(table.best_cp(self.select)))
+        self._keep(grown._replace(tree=to_numpy(tree)), sample, plan, table.best_cp(self.select))
         self.cp_table_, self.grid_ = table_frame(table), summary
         self.best_params_ = {
             "min_samples_split": int(limits.min_split),
             "min_samples_leaf": max(int(limits.min_leaf), 1),
             "max_depth": settings[winner][-1],
-            "cp": float(self.tree_.cp),
+            "cp": float(self._tree.cp),
         }
         self._remember(training.columns)
         return self
@@ -148,13 +144,13 @@ class RegressionTreeCV(SingleTree):
             padded(np.bincount(rows, minlength=len(y)) * np.asarray(weights), len(y))
             for rows in split
         )
-        ratio = np.float64(_cp_ratio(y, weights, training))
+        ratio = np.float64(validation.cp_ratio(y, weights, training))
         fold = sample._replace(weights=training)
         grown = self._grow(fold, limits._replace(cp=limits.cp * ratio), plan)
         # Without gaps or levels, no held-out row can need a surrogate.
         needs_rules = bins.layout.has_gaps or plan.order_at_nodes
         tree = self._complete(grown, fold, plan) if needs_rules else grown.tree
-        return to_numpy(_score_fold(tree, bins.X, y, weights, held_out, ratio))
+        return to_numpy(validation.score_fold(tree, bins.X, y, weights, held_out, ratio))
 
 
 def _loosest(cells: list[Limits]) -> Limits:
@@ -174,7 +170,7 @@ def _tabulate(
     depths = np.concatenate([o.shape.depth[o.shape.child > 0] for o in outlines])
     keys = [(np.sum(counts < cell.min_split), np.sum(depths >= cell.max_depth)) for cell in cells]
     tables = {
-        key: _table(
+        key: validation.table_within_limits(
             whole, tree.cp, tree.status, stacked, total_weight, cell.min_split, cell.max_depth
         )
         for key, cell in dict(zip(keys, cells, strict=True)).items()

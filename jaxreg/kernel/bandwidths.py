@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, round_up, take
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import repeat
@@ -34,7 +35,7 @@ _WORK = 2e11  # multiplications, roughly
 _MOST_ROWS_IN_ONE_COLUMN, _MOST_ROWS, _FEWEST_ROWS = 16384, 4096, 256
 
 
-@jax.jit
+@compiled
 def window_for(table: Table, metric: Metric, bandwidth: Array) -> Window:
     """A user's metric has units of its own, so a single bandwidth divides its result."""
     one = jnp.ones((), bandwidth.dtype)
@@ -84,7 +85,7 @@ def _sample_size(n_columns: int, degree: int, n_trials: int) -> int:
     return min(max(affordable, _FEWEST_ROWS), _MOST_ROWS)
 
 
-@partial(jax.jit, static_argnames="size")
+@partial(compiled, static="size")
 def _thinned(table: Table, size: int) -> tuple[Array, Array, Array]:
     """One row from each of `size` runs in spatial order."""
     runs = arange(size).astype(table.y.dtype)
@@ -95,7 +96,7 @@ def _thinned(table: Table, size: int) -> tuple[Array, Array, Array]:
     return take(table.rows, index), take(table.y, index), take(table.weights * table.trust, index)
 
 
-@jax.jit
+@compiled
 def _units(table: Table, metric: Metric) -> Array:
     """Each column's deviation, or the typical distance under a user's metric."""
     if isinstance(metric, Norm):
@@ -110,7 +111,7 @@ def _units(table: Table, metric: Metric) -> Array:
     return jnp.sqrt(jnp.where(mean > 0, mean, 1))
 
 
-@jax.jit
+@compiled
 def _start(table: Table, unit: Array, fewest_gaps: Any) -> tuple[_Search, Array, Array]:
     """Tied values would draw the bandwidth to 0, so it stays above a share of the usual gap."""
     counted = (table.weights > 0)[:, None]
@@ -134,12 +135,12 @@ def _start(table: Table, unit: Array, fewest_gaps: Any) -> tuple[_Search, Array,
     return _Search(top, top, never, steps, jnp.int32(0), jnp.bool(True)), lowest, n_grid
 
 
-@jax.jit
+@compiled
 def _trial_window(table: Table, metric: Metric, unit: Array, doublings: Array) -> Window:
     return window_for(table, metric, unit * 2**doublings)
 
 
-@jax.jit
+@compiled
 def _advanced(
     search: _Search, table: Table, fitted: Array, lowest: Array, n_grid: Array, n_moves: Any
 ) -> _Search:
@@ -169,7 +170,7 @@ def _advanced(
     )
 
 
-@jax.jit
+@compiled
 def _for_all_rows(
     unit: Array, best: Array, lowest: Array, n_used: Array, n_rows: Array, rate: Any
 ) -> Array:

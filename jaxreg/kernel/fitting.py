@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix, check_choice, is_traced
 from jaxreg._numerics.medians import lowest_reaching
@@ -152,7 +154,7 @@ def _table(X: Any, y: Any, weights: Any, degree: Any, may_split: bool) -> tuple[
     return build(data[0], data[1], data[2], int(degree)), data_status(data[1], data[2], data[0])
 
 
-@jax.jit
+@compiled
 def _is_positive(bandwidth: Array) -> Array:
     return jnp.all((bandwidth > 0) & jnp.isfinite(bandwidth))
 
@@ -162,7 +164,7 @@ def _checked(smoother: Smoother, status: Array, is_valid: Array) -> tuple[Smooth
     return replace(smoother, table=replace(smoother.table, level=level)), status
 
 
-@jax.jit
+@compiled
 def _blanked(level: Array, kernel: Kernel, status: Array, is_valid: Array) -> tuple[Array, Array]:
     is_valid &= kernels.is_valid(kernel, level.dtype)
     status = first_failure(status, flag(~is_valid, Status.INVALID_SETTING))
@@ -183,7 +185,7 @@ def _finished(
     return KernelFit(smoother, bandwidth, jnp.asarray(n_iter, jnp.int32), status)
 
 
-@jax.jit
+@compiled
 def _neighbour_window(table: Table, metric: Metric, n_neighbors: Any) -> tuple[Window, Array]:
     one, k = jnp.ones_like(table.level), jnp.asarray(n_neighbors)
     unit = binary_scale(table.spread) if isinstance(metric, Norm) else one
@@ -191,7 +193,7 @@ def _neighbour_window(table: Table, metric: Metric, n_neighbors: Any) -> tuple[W
     return window, (k >= 1) & (k <= table.n_rows.sum()) & (k % 1 == 0)
 
 
-@jax.jit(static_argnames="normalize")
+@partial(compiled, static="normalize")
 def _span_window(table: Table, span: Any, normalize: bool) -> tuple[Window, Array]:
     span, n = jnp.asarray(span, table.y.dtype), table.n_rows.sum()
     k = jnp.clip(jnp.floor(lax.stop_gradient(span) * n + 1e-5), jnp.minimum(2, n), n)

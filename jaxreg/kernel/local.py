@@ -5,6 +5,7 @@ too few digits, or the window is empty or singular, the query is fitted again al
 nearest row.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxreg._numerics import tiles as tile_sizes
 from jaxreg._numerics.algebra import fused_dot
+from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import arange, round_up, take
 from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.precision import sum_tolerance
@@ -47,17 +49,17 @@ class Local(NamedTuple):
     leverage: Any  # of a row of that weight at the query
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     points: Array  # (columns, queries)
     pulled_in: Array  # the points that distances are taken from
     squared_radius: Array
     own: Any  # the place of a row to leave out, or -1; None if there is none
 
 
-class _Frame(eqx.Module):
+class Frame(eqx.Module):
     """All that a tile's moments depend on. Terms are powers of (x - centre) / unit."""
 
-    block: _Block
+    block: Block
     window: Window
     kernel: Kernel
     centre: Array
@@ -80,7 +82,7 @@ class _Frame(eqx.Module):
         return jnp.where(self.is_empty, is_nearest, self.kernel.relative(s, self.nearest))
 
 
-@partial(jax.jit, static_argnames="with_variance")
+@partial(compiled, static="with_variance", options=ONE_CORE)
 def evaluate(smoother: Smoother, queries: Array, own: Any, with_variance: bool = False) -> Local:
     """Queries should be in spatial order. Those that are not finite are skipped, and give NaN."""
     n, (_, p, _) = len(queries), smoother.table.X.shape
@@ -104,6 +106,10 @@ def evaluate(smoother: Smoother, queries: Array, own: Any, with_variance: bool =
         )
 
     found = lax.map(of_block, blocks).transpose(1, 0, 2).reshape(5 + p, -1)[:, :n]
+    return as_local(smoother, found, is_real)
+
+
+def as_local(smoother: Smoother, found: Array, is_real: Array) -> Local:
     value, degree, widened, variance, leverage = found[:5]
     unknown = jnp.where(is_real, 0 * smoother.table.level, jnp.nan)
     return Local(
@@ -121,10 +127,10 @@ def _fit_block(
 ) -> Array:
     table, window = smoother.table, smoother.window
     points = jnp.where(is_real[:, None], queries, take(queries, jnp.argmax(is_real))).T
-    pulled_in = _pulled_in(table, window, points)
+    pulled_in = pull_in(table, window, points)
     radii = squared_radii(table, window, pulled_in, is_real & (own is not None and own >= 0))
-    block = _Block(points, pulled_in, checkpoint_name(radii, _KEPT), own)
-    together, is_sound = _fit_together(smoother, block, with_variance)
+    block = Block(points, pulled_in, checkpoint_name(radii, _KEPT), own)
+    together, is_sound = fit_together(smoother, block, with_variance, partial(_sums, table))
     again = is_real & ~is_sound
 
     def with_the_rest() -> Array:
@@ -136,7 +142,7 @@ def _fit_block(
     return lax.cond(in_any_lane(again), with_the_rest, lambda: together)
 
 
-def _pulled_in(table: Table, window: Window, points: Array) -> Array:
+def pull_in(table: Table, window: Window, points: Array) -> Array:
     """From too far away, rounding puts all rows at one distance. Nearer has the same limit."""
     if not isinstance(window.metric, Norm):
         return points
@@ -148,23 +154,25 @@ def _pulled_in(table: Table, window: Window, points: Array) -> Array:
 
 
 def _frame(
-    smoother: Smoother, block: _Block, centre: Array, nearest: Any, with_variance: bool
-) -> _Frame:
+    smoother: Smoother, block: Block, centre: Array, nearest: Any, with_variance: bool
+) -> Frame:
     table, window = smoother.table, smoother.window
     unit = table.spread
     if isinstance(window.metric, Norm) and nearest is None:
         reach = jnp.sqrt(block.squared_radius.max()) / window.stretch
         unit = jnp.clip(reach, jnp.finfo(unit.dtype).eps * unit, unit)
     fixed = lax.stop_gradient((centre, unit, nearest))
-    return _Frame(block, window, smoother.kernel, *fixed, smoother.degree, with_variance)
+    return Frame(block, window, smoother.kernel, *fixed, smoother.degree, with_variance)
 
 
-def _fit_together(smoother: Smoother, block: _Block, with_variance: bool) -> tuple[Array, Array]:
+def fit_together(
+    smoother: Smoother, block: Block, with_variance: bool, sums: Callable[[Frame], Array]
+) -> tuple[Array, Array]:
     """The results, and whether each can be trusted."""
     table, dtype = smoother.table, block.points.dtype
     points = jnp.clip(block.points.T, *table.box)
     frame = _frame(smoother, block, points.min(0) / 2 + points.max(0) / 2, None, with_variance)
-    matrix, side, squared = _moments(table, frame)
+    matrix, side, squared = _moments(sums(frame), frame)
     allowed = ~table.idle[:, None]
     degree = jnp.max(polynomial.term_degrees(len(block.points), frame.degree) * ~table.idle)
     # Until it is known to be sound, a query's terms must not overflow, or gradients would be NaN.
@@ -177,7 +185,7 @@ def _fit_together(smoother: Smoother, block: _Block, with_variance: bool) -> tup
     return found, is_sound
 
 
-def _fit_alone(with_variance: bool, item: tuple[_Block, Array], smoother: Smoother) -> Array:
+def _fit_alone(with_variance: bool, item: tuple[Block, Array], smoother: Smoother) -> Array:
     """Fit every degree, and take the highest whose value at the query the rows determine."""
     (block, one_hot), table = item, smoother.table
     rows, window, point = lax.stop_gradient((table.stacked, smoother.window, block.pulled_in))
@@ -195,7 +203,8 @@ def _fit_alone(with_variance: bool, item: tuple[_Block, Array], smoother: Smooth
     term_degrees = polynomial.term_degrees(len(point), frame.degree)[:, None]
     allowed: Any = (term_degrees <= degrees * ~frame.is_empty) & ~table.idle[:, None]
     matrix, side, squared, points = jax.tree.map(
-        lambda a: jnp.repeat(a, len(degrees), axis=-1), (*_moments(table, frame), block.points)
+        lambda a: jnp.repeat(a, len(degrees), axis=-1),
+        (*_moments(_sums(table, frame), frame), block.points),
     )
     limit = jnp.finfo(point.dtype).max ** 0.2 * frame.unit[:, None]
     points = jnp.clip(points, frame.centre[:, None] - limit, frame.centre[:, None] + limit)
@@ -205,7 +214,7 @@ def _fit_alone(with_variance: bool, item: tuple[_Block, Array], smoother: Smooth
     return found[:, best].at[2].set(frame.is_empty[0].astype(point.dtype))[:, None] * one_hot
 
 
-def _moments(table: Table, frame: _Frame) -> tuple[Array, Array, Array | None]:
+def _sums(table: Table, frame: Frame) -> Array:
     """Weighted sums of the products of terms, of the terms times y, and those for the variance."""
     block, dtype = frame.block, frame.unit.dtype
     near, far = frame.window.bounds(table, block.pulled_in)
@@ -222,15 +231,18 @@ def _moments(table: Table, frame: _Frame) -> tuple[Array, Array, Array | None]:
         n_groups, size = table.condensed.weight.shape
         chosen = jnp.pad(is_smooth, (0, -len(low) % (size // N_NODES))).reshape(n_groups, -1)
         total = sum_over(_of_nodes, (table.condensed, chosen), frame, chosen.any(axis=1))
-    total += sum_over(_of_tile, table.stacked, frame, needed, has_unused_rows)
-    total = checkpoint_name(table.peers.sum(total), _KEPT)
+    total += sum_over(of_tile, table.stacked, frame, needed, has_unused_rows)
+    return checkpoint_name(table.peers.sum(total), _KEPT)
+
+
+def _moments(total: Array, frame: Frame) -> tuple[Array, Array, Array | None]:
     size = polynomial.n_terms(len(frame.centre), frame.degree)
     n_pairs = size * (size + 1) // 2
     squared = polynomial.as_symmetric(total[-n_pairs:], size) if frame.with_variance else None
     return polynomial.as_symmetric(total[:n_pairs], size), total[n_pairs : n_pairs + size], squared
 
 
-def _of_tile(tile: Tile, frame: _Frame) -> Array:
+def of_tile(tile: Tile, frame: Frame) -> Array:
     block = frame.block
     s = frame.window.squares(tile.X, block.pulled_in) * (1 / block.squared_radius)
     weights = frame.weigh(s)
@@ -244,14 +256,14 @@ def _of_tile(tile: Tile, frame: _Frame) -> Array:
     return sums
 
 
-def _of_nodes(item: tuple[Tile, Array], frame: _Frame) -> Array:
+def _of_nodes(item: tuple[Tile, Array], frame: Frame) -> Array:
     tile, chosen = item[0], jnp.repeat(item[1], N_NODES)
     X = jnp.where(chosen, tile.X, frame.centre[:, None])
-    return _of_tile(Tile(X, tile.weight * chosen, tile.weighted_y * chosen, None, None), frame)
+    return of_tile(Tile(X, tile.weight * chosen, tile.weighted_y * chosen, None, None), frame)
 
 
 def _results(
-    frame: _Frame, points: Any, matrix: Any, side: Any, squared: Any, allowed: Array, degree: Array
+    frame: Frame, points: Any, matrix: Any, side: Any, squared: Any, allowed: Array, degree: Array
 ) -> tuple[Array, Array, Array]:
     """The rows of `Local`, the pivots, and whether each term's equation for the value holds."""
     offsets = frame.offsets(points)

@@ -5,14 +5,17 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.implicit import differentiable_if
-from jaxreg._numerics.inputs import as_queries, is_traced
+from jaxreg._numerics.inputs import as_queries, is_on_host, is_traced
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.status import Status
 from jaxreg.kernel import shards
+from jaxreg.kernel.lists import Lists, can_list
 from jaxreg.kernel.local import Local, Smoother, evaluate
 from jaxreg.kernel.residuals import Evaluate, at_rows, in_data_order, residuals
 from jaxreg.kernel.table import Table
@@ -41,7 +44,14 @@ class KernelFit(eqx.Module):
         """Each query's value and slope, and whether its fit had to fall back."""
         rows = self.smoother.table.X
         X = as_queries(X, rows.shape[1]).astype(rows.dtype)
-        found = shards.in_any_order(self.smoother, X, with_variance)
+        if len(X) and is_on_host(X) and can_list(self.smoother):
+            own = np.full(len(X), -1, np.int32)
+            found = Lists(self.smoother).evaluate(
+                _in_any_order, self.smoother, X, own, with_variance
+            )
+            found = jax.tree.map(jnp.asarray, found)
+        else:
+            found = shards.in_any_order(self.smoother, X, with_variance)
         return found._replace(value=self._guarded(found.value), slope=self._guarded(found.slope))
 
     def _guarded(self, values: Array) -> Array:
@@ -79,12 +89,16 @@ class KernelFit(eqx.Module):
         return noise.sigma * (found.variance / self.smoother.table.top_weight) ** 0.5
 
 
-@jax.jit
+def _in_any_order(smoother: Smoother, X: Any, own: Any, with_variance: bool) -> Local:
+    return shards.in_any_order(smoother, X, with_variance)
+
+
+@compiled
 def _mean_square(table: Table, fitted: Array) -> Array:
     return jnp.average(residuals(table, fitted) ** 2, weights=table.weights) + 0 * table.level
 
 
-@jax.jit
+@compiled
 def _noise(table: Table, found: Local, is_robust: Any) -> Noise:
     used = table.weights > 0
     counts, scaled = used.astype(table.y.dtype), residuals(table, found.value) * table.weights**0.5

@@ -28,6 +28,11 @@ class Window(NamedTuple):
     def squares(self, rows: Array, queries: Array) -> Array:
         return self.metric.squares(rows, queries, self.stretch)
 
+    def reaching(self, squares: Array) -> Array:
+        """The squared radii, from the squared distances to the last neighbour."""
+        # With k rows at the query itself, the window is those rows.
+        return jnp.maximum(squares * self.radius**2, jnp.finfo(squares.dtype).tiny ** 0.25)
+
     def bounds(self, table: Table, queries: Array) -> tuple[Array, Array]:
         """Per tile, limits of the squared distances from a block of queries."""
         if isinstance(self.metric, Norm):
@@ -47,8 +52,7 @@ def squared_radii(table: Table, window: Window, queries: Array, skips_own: Array
     k = jnp.clip(window.n_neighbors + skips_own, 1, jnp.maximum(table.peers.sum(table.n_rows), 1))
     is_sorted = len(queries) == 1 and isinstance(window.metric, Norm) and not table.peers.exist
     squares = (_along_a_line if is_sorted else _by_counting)(table, window, queries, k)
-    # With k rows at the query itself, the window is those rows.
-    return jnp.maximum(squares * window.radius**2, jnp.finfo(squares.dtype).tiny ** 0.25)
+    return window.reaching(squares)
 
 
 def _along_a_line(table: Table, window: Window, queries: Array, k: Array) -> Array:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange
 from jaxreg.kernel.local import Local, Smoother
 from jaxreg.kernel.table import Table
@@ -22,7 +22,7 @@ def at_rows(
     return run(smoother, *_own_rows(smoother.table, leave_out), with_variance=with_variance)
 
 
-@jax.jit
+@compiled
 def _own_rows(table: Table, leave_out: Any) -> tuple[Array, Array]:
     place = arange(len(table.y))
     queries = jnp.where((place < table.n_rows)[:, None], table.rows, jnp.nan)
@@ -34,7 +34,7 @@ def residuals(table: Table, fitted: Array) -> Array:
     return jnp.where(table.weights > 0, table.y - (fitted - table.level), 0)
 
 
-@jax.jit
+@compiled
 def in_data_order(table: Table, values: Array) -> Array:
     n_rows = len(table.order)
     return jnp.zeros(n_rows, values.dtype).at[table.order].set(values[:n_rows], unique_indices=True)

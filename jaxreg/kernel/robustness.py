@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.implicit import as_fixed_point
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import repeat
@@ -75,7 +75,7 @@ def reweight(smoother: Smoother, how: Robustness, run: Evaluate) -> tuple[Smooth
     return with_trust(smoother, trust), found.n_passes, status
 
 
-@partial(jax.jit, static_argnames="rule")
+@partial(compiled, static="rule")
 def _trust(table: Table, fitted: Array, rule: str) -> Array:
     size, counts = jnp.abs(residuals(table, fitted)), (table.weights > 0).astype(fitted.dtype)
     # If most rows fit exactly, rounding error must not pass for the scale.
@@ -90,18 +90,18 @@ def _trust(table: Table, fitted: Array, rule: str) -> Array:
     return (1 - (jnp.minimum(size, scale) / scale) ** 2) ** 2
 
 
-@jax.jit
+@compiled
 def _start(trust: Array) -> _State:
     no = jnp.bool(False)
     return _State(trust, 0 * trust, trust[0], trust, jnp.int32(0), no, no)
 
 
-@jax.jit
+@compiled
 def _goes_on(state: _State) -> Array:
     return ~state.settled & ~state.cycling & (state.n_passes < _MOST_PASSES)
 
 
-@partial(jax.jit, static_argnames="rule")
+@partial(compiled, static="rule")
 def _advanced(state: _State, wanted: Array, rule: str) -> _State:
     change, n_passes = wanted - state.trust, state.n_passes + 1
     settled = ~(jnp.abs(change).max() > jnp.finfo(change.dtype).eps ** 0.5)

@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
 from jaxreg.kernel import table as tables
 from jaxreg.kernel.local import Local, Smoother, evaluate
@@ -27,7 +27,7 @@ def is_split(table: Table) -> bool:
     return table.n_rows.ndim == 1
 
 
-@partial(jax.jit, static_argnames="degree")
+@partial(compiled, static="degree")
 def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
     def of_shard(*rows: Array) -> Table:
         table = tables.build(*rows, degree, is_shard=True)
@@ -36,7 +36,7 @@ def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
     return on_shards(of_shard, mesh_of(X), SPLIT, _PLACEMENT)(X, y, weights)
 
 
-@jax.jit
+@compiled
 def joined(smoother: Smoother) -> Smoother:
     """With all rows in one table, for work in which every row is a query too."""
     table = smoother.table
@@ -54,7 +54,7 @@ def joined(smoother: Smoother) -> Smoother:
     return replace(smoother, table=replace(whole, level=whole.level + 0 * table.level))
 
 
-@eqx.filter_jit
+@partial(compiled, static="with_variance", options=ONE_CORE)
 def in_any_order(smoother: Smoother, X: Array, with_variance: bool) -> Local:
     """`local.evaluate` on a split table, on split queries, or on neither."""
 

@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles as tile_sizes
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up, take
+from jaxreg._numerics.inputs import is_on_host
 from jaxreg._numerics.medians import median_magnitude
 from jaxreg._numerics.sharding import Peers
 from jaxreg.kernel import polynomial
@@ -94,8 +95,16 @@ def spatial_order(X: Any, used: Any) -> Any:
         n_slabs = round(n_runs ** (1 / (n_sorted - column + 1)))
         n_runs = ceil_divide(n_runs, n_slabs)
         slab, within = slab * n_slabs + within // (n_runs * run), within % (n_runs * run)
-        order = order[xp.lexsort((keys[order, column], slab))]
+        order = order[_within_slabs(keys[order, column], slab)]
     return order
+
+
+def _within_slabs(keys: Any, slab: Any) -> Any:
+    if not isinstance(keys, np.ndarray):
+        return jnp.lexsort((keys, slab))
+    # NumPy is several times faster with an unstable sort and then a radix sort.
+    order = np.argsort(keys)
+    return order[np.argsort(slab.astype(np.min_scalar_type(slab[-1]))[order], kind="stable")]
 
 
 def tile_scale(n_rows: int) -> int:
@@ -105,12 +114,21 @@ def tile_scale(n_rows: int) -> int:
     return 1 if n_rows <= 1 << 15 else 2 if n_rows <= 1 << 19 else 4
 
 
-@partial(jax.jit, static_argnames=("degree", "is_shard"))
 def build(X: Array, y: Array, weights: Array, degree: int, is_shard: bool = False) -> Table:
+    order = None
+    if is_on_host(X, weights):  # NumPy sorts ten times faster than XLA's CPU backend.
+        order = spatial_order(np.asarray(X), np.asarray(weights) > 0)
+    return _build(X, y, weights, order, degree, is_shard)
+
+
+@partial(compiled, static=("degree", "is_shard"))
+def _build(X: Array, y: Array, weights: Array, order: Any, degree: int, is_shard: bool) -> Table:
     n, used, peers = len(y), weights > 0, Peers(is_shard)
     most = max(_MOST_PRODUCTS // round_up(polynomial.n_terms(X.shape[1], degree) ** 2), 1)
     size = min(tile_sizes.for_backend().kernel_rows * tile_scale(n), round_up(n), most)
-    order = spatial_order(lax.stop_gradient(X), used).astype(jnp.int32)
+    order = (spatial_order(lax.stop_gradient(X), used) if order is None else order).astype(
+        jnp.int32
+    )
     is_finite = jnp.isfinite(X).all(axis=1) & jnp.isfinite(y)
     X = jnp.where(is_finite[:, None], X, lax.stop_gradient(jnp.nan_to_num(take(X, order[0]))))
     level = peers.first(_typical(lax.stop_gradient(y), used & is_finite), used.any())
@@ -140,7 +158,7 @@ def _typical(y: Array, used: Array) -> Array:
     return jnp.sign(jnp.sign(y).sum()) * median_magnitude(y, used.astype(y.dtype))
 
 
-@jax.jit
+@compiled
 def trusting(table: Table, trust: Array) -> Table:
     """The table with other robustness weights."""
     n_tiles, n_columns, size = table.X.shape

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxreg._numerics.chunks import chunk_rows
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_host_float
 
 
@@ -48,7 +48,7 @@ def compress(batches: Iterable[tuple[Any, ...]]) -> tuple[Array, Array, Array]:
     return _as_rows(triangle, origin)
 
 
-@jax.jit
+@compiled
 def _with_rows(triangle: Array, origin: Array, values: Array, weights: Array) -> Array:
     """R of the QR factorisation of sqrt(w) [1, X y - origin]."""
     rows = jnp.column_stack([jnp.ones_like(weights), values - origin]) * jnp.sqrt(weights)[:, None]
@@ -57,7 +57,7 @@ def _with_rows(triangle: Array, origin: Array, values: Array, weights: Array) ->
     )
 
 
-@jax.jit
+@compiled
 def _as_rows(triangle: Array, origin: Array) -> tuple[Array, Array, Array]:
     root, size = triangle[0, 0], len(origin)
     steps = triangle[1:, 1:] * (size**0.5 / root)

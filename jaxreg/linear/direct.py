@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import branch, cholesky, cholesky_solve, dot
 from jaxreg._numerics.chunks import added
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status, flag
@@ -65,7 +65,7 @@ def spectrum(matrix: Array, noise: Array) -> Spectrum:
     return Spectrum(left * kept, jnp.where(kept, 1 / values, 0), right.T * kept)
 
 
-@jax.jit
+@compiled
 def redundant_columns(gram: Array) -> Array:
     """Those that the columns before them explain all but exactly."""
     jitter = sum_tolerance(gram.dtype)
@@ -85,7 +85,7 @@ def _full_rank_result(scaling: Scaling, z: Array, penalty: Penalty) -> LinearFit
     return _result(scaling, z, penalty, constant, jnp.sum(~constant, dtype=jnp.int32))
 
 
-@jax.jit
+@compiled
 def _by_cholesky(problem: Problem, penalty: Penalty, standardize: Any) -> tuple[Any, ...]:
     scaling, gram, p = problem.scaling, problem.gram, len(penalty.l2)
     assert gram is not None
@@ -102,13 +102,13 @@ def _by_cholesky(problem: Problem, penalty: Penalty, standardize: Any) -> tuple[
     return fit, z, lower, is_accurate | is_invalid, can_refine
 
 
-@jax.jit
+@compiled
 def _residual_products(chunk: Chunk, scaling: Scaling, z: Array) -> Array:
     design, p = scaling.design(chunk), len(z)
     return dot(design[:, :p].T, design[:, p:] - dot(design[:, :p], z))
 
 
-@jax.jit
+@compiled
 def _refined(
     scaling: Scaling, penalty: Penalty, standardize: Any, z: Array, lower: Array, products: Array
 ) -> LinearFit:
@@ -118,7 +118,7 @@ def _refined(
     )
 
 
-@jax.jit
+@compiled
 def _chunk_triangle(chunk: Chunk, scaling: Scaling) -> Array:
     return triangle_of(scaling.design(chunk))
 
@@ -129,12 +129,12 @@ def triangle_of(design: Array) -> Array:
     return jnp.linalg.qr(jnp.pad(design, ((0, n_missing), (0, 0))), mode="r")
 
 
-@jax.jit
+@compiled
 def merged_triangles(a: Array, b: Array) -> Array:
     return jnp.linalg.qr(jnp.vstack([a, b]), mode="r")
 
 
-@jax.jit
+@compiled
 def _by_svd(scaling: Scaling, factor: Array, penalty: Penalty, standardize: Any) -> LinearFit:
     p = len(penalty.l2)
     l2 = scaling.scaled_penalty(penalty, 0, standardize).l2
@@ -164,7 +164,7 @@ def _shortest(found: Spectrum, targets: Array, spread: Array) -> Array:
     return lax.cond(found.rank < len(spread), in_units, lambda: plain)
 
 
-@jax.jit
+@compiled
 def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearFit:
     """Ridge by its dual, which has one unknown per row, after removing the unpenalised columns."""
     scaling, p = problem.scaling, len(penalty.l2)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg import losses
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import (
     as_float,
     as_scale,
@@ -200,7 +201,7 @@ def solve_rows(
     return reweighting.solve(rows, penalty, loss, scale, intercept, max_iter, method)
 
 
-@partial(jax.jit, static_argnames="method")
+@partial(compiled, static="method")
 def solve(
     X: Array,
     Y: Array,
@@ -251,7 +252,7 @@ def solve(
     )
 
 
-@partial(jax.jit, static_argnames=("max_active", "has_free_columns"))
+@partial(compiled, static=("max_active", "has_free_columns"))
 def _solve_path(
     X: Array,
     Y: Array,
@@ -277,7 +278,7 @@ def _solve_path(
     return Path(**vars(found), alphas=alphas)
 
 
-@jax.jit
+@compiled
 def _differentiable(
     found: Any,
     X: Array,

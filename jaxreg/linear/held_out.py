@@ -1,15 +1,15 @@
 """Test error from the test rows' moments, without another pass over them."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import compiled
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Frame, Moments
 
 
-@jax.jit
+@compiled
 def from_moments(fits: LinearFit, test: Moments, frame: Frame) -> Array:
     """The weighted mean squared error of each row of coefficients: variance plus squared bias.
 

@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.chunks import reduce_chunks
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice
 from jaxreg.linear import direct
 from jaxreg.linear.model import LinearFit
@@ -69,7 +69,7 @@ def infer(
     return _infer(*lax.stop_gradient((fit, X, y, weights, loss)), intercept, cov=cov)
 
 
-@partial(jax.jit, static_argnames="cov")
+@partial(compiled, static="cov")
 def _infer(
     fit: LinearFit, X: Array, y: Array, weights: Array, loss: Loss, intercept: Any, *, cov: str
 ) -> Inference:

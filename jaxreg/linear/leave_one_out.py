@@ -1,13 +1,14 @@
 """Ridge's leave-one-out residuals in closed form: r / (1 - leverage)."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import cholesky, dot
+from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix
 from jaxreg._numerics.penalty import Penalty
 from jaxreg.linear.fitting import make_penalty
@@ -52,7 +53,7 @@ def ridge_loo(
     )[..., 0]
 
 
-@jax.jit
+@compiled
 def smoother(problem: Problem, unit: Penalty, standardize: Any, typical_l2: Any) -> Smoother:
     """Whitening by the Gram matrix plus a typical penalty copes with any units and any rank."""
     assert problem.gram is not None
@@ -72,7 +73,7 @@ def smoother(problem: Problem, unit: Penalty, standardize: Any, typical_l2: Any)
     )
 
 
-@jax.jit
+@compiled
 def residuals(chunk: Chunk, smoother: Smoother, intercept: Any, l2: Array) -> Array:
     """(rows, penalties, targets), and 0 for rows of weight 0."""
     scaling, p = smoother.scaling, len(smoother.directions)
@@ -88,7 +89,7 @@ def residuals(chunk: Chunk, smoother: Smoother, intercept: Any, l2: Array) -> Ar
     return jnp.where(chunk.weights[:, None, None] > 0, left_out, 0)
 
 
-@jax.jit
+@compiled
 def wide_residuals(
     problem: Problem, weights: Array, unit: Penalty, standardize: Any, intercept: Any, l2: Array
 ) -> Array:
@@ -115,14 +116,14 @@ def wide_residuals(
     return jnp.where(weights[:, None, None] > 0, left_out, 0)
 
 
-@jax.jit
+@compiled
 def error_sums(left_out: Array, weights: Array, mix: Array) -> Array:
     """Per penalty, the sums of w e and w e^2, where e mixes the targets' squared residuals."""
     errors = dot(left_out**2, mix)
     return jnp.stack([dot(weights, errors), dot(weights, errors**2)])
 
 
-@jax.jit
+@partial(compiled, options=ONE_CORE)
 def chunk_error_sums(
     chunk: Chunk, smoother: Smoother, intercept: Any, l2: Array, mix: Array
 ) -> Array:

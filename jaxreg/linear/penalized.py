@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.compiling import materialize
+from jaxreg._numerics.compiling import compiled, materialize
 from jaxreg._numerics.indexing import arange, put_where, round_up, take
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, first_failure, flag
@@ -33,7 +33,7 @@ def default_working_set(shape: tuple[int, ...]) -> int:
     return min(shape[1], round_up(9 * shape[0] // 8 + 64, 8))
 
 
-@partial(jax.jit, static_argnames="max_active")
+@partial(compiled, static="max_active")
 def solve(
     problem: Problem,
     penalty: Penalty,
@@ -64,7 +64,7 @@ def solve(
     )
 
 
-@partial(jax.jit, static_argnames="max_active")
+@partial(compiled, static="max_active")
 def solve_path(
     problem: Problem,
     unit: Penalty,
@@ -86,7 +86,7 @@ def solve_path(
     )
 
 
-@partial(jax.jit, static_argnames=("max_active", "has_free_columns"))
+@partial(compiled, static=("max_active", "has_free_columns"))
 def largest_alpha(
     problem: Problem, unit: Penalty, standardize: Any, *, max_active: int, has_free_columns: bool
 ) -> Array:
@@ -216,7 +216,7 @@ def _by_working_set(
     return lax.while_loop(can_advance, advance, state).found
 
 
-@jax.jit
+@compiled
 def duality_gap(problem: Problem, penalty: Penalty, standardize: Any, coef: Array) -> Array:
     """Per target, a bound on how far the objective lies above its minimum."""
     scaling, p = problem.scaling, len(penalty.l1)

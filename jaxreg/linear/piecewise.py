@@ -4,13 +4,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics import interior_point
 from jaxreg._numerics.algebra import branch, dot
 from jaxreg._numerics.chunks import added
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, take, true_positions
 from jaxreg._numerics.interior_point import Hinges, Program, Solution, loss_hinges, penalty_hinges
 from jaxreg._numerics.medians import lowest_reaching, median_magnitude
@@ -63,7 +63,7 @@ def solve(
     return _unscaled(setup, _minimise_tall(rows, setup, start, max_iter), rough, penalty)
 
 
-@jax.jit
+@compiled
 def _tamed_target(Y: Array, weights: Array, intercept: Any) -> tuple[Array, Array, Array]:
     """A centre and a unit by medians, so that outliers cost no digits, and y with them clipped."""
     y = jnp.where(weights > 0, Y[:, 0], 0)
@@ -73,7 +73,7 @@ def _tamed_target(Y: Array, weights: Array, intercept: Any) -> tuple[Array, Arra
     return centre, unit, jnp.clip((y - centre) / unit, -10, 10)[:, None]
 
 
-@jax.jit
+@compiled
 def _set_up(
     scaling: Scaling,
     rough: LinearFit,
@@ -100,7 +100,7 @@ def _set_up(
     ), start
 
 
-@jax.jit
+@compiled
 def _unscaled(setup: _Setup, found: Solution, rough: LinearFit, penalty: Penalty) -> LinearFit:
     scaling, p = setup.scaling, len(penalty.l1)
     coef = found.z[:p] * (setup.y_unit / scaling.spread[:p]) * (scaling.stretch[:p] > 0)
@@ -119,7 +119,7 @@ def _unscaled(setup: _Setup, found: Solution, rough: LinearFit, penalty: Penalty
     return replace(rough, coef=coef[None], level=level[None], n_iter=found.n_iter, status=status)
 
 
-@jax.jit
+@compiled
 def _minimise(chunk: Chunk, setup: _Setup, pull: Array, start: Array, max_iter: Any) -> Solution:
     return interior_point.minimise(
         setup.program(chunk, pull), start, jnp.minimum(max_iter, _MOST_STEPS)
@@ -175,7 +175,7 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
     return branch(is_exact, lambda: found, whole)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, static="n_rows")
 def _scrambled(n_rows: int) -> Array:
     return (arange(n_rows).astype(jnp.uint32) * jnp.uint32(0x9E3779B9)).astype(jnp.float32)
 
@@ -184,14 +184,14 @@ def _residuals(chunk: Chunk, setup: _Setup, z: Array) -> Array:
     return setup.target(chunk) - jnp.sum(setup.design(chunk) * z, axis=1) + setup.loss.corner
 
 
-@jax.jit
+@compiled
 def _distances(chunk: Chunk, setup: _Setup, z: Array) -> Array:
     """How far z must move for each row to reach a corner."""
     reach = jnp.sqrt(jnp.sum(setup.design(chunk) ** 2, axis=1)) + jnp.finfo(z.dtype).eps
     return (jnp.abs(_residuals(chunk, setup, z)).min(axis=0) / reach).astype(jnp.float32)
 
 
-@partial(jax.jit, static_argnames="size")
+@partial(compiled, static="size")
 def _nearest(
     distance: Array, weights: Array, is_sample: Array, size: int
 ) -> tuple[Array, Array, Array]:
@@ -210,13 +210,13 @@ def _nearest(
     )
 
 
-@jax.jit
+@compiled
 def _pull(chunk: Chunk, setup: _Setup, z: Array) -> Array:
     slope = setup.loss.weight * (setup.loss.tilt - (_residuals(chunk, setup, z) < 0))
     return dot(slope.sum(axis=0) * chunk.weights / setup.scaling.weight, setup.design(chunk))
 
 
-@jax.jit
+@compiled
 def _crossings(chunk: Chunk, setup: _Setup, old: Array, new: Array) -> Array:
     before, after = (_residuals(chunk, setup, z) for z in (old, new))
     return jnp.sum(

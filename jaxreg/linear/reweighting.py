@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.medians import NORMAL_MAD, least_scale, median_magnitude
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance
@@ -63,7 +64,7 @@ def solve(
     return replace(fit, n_iter=n_iter - 1, status=status)
 
 
-@jax.jit
+@compiled
 def _start(y: Array, weights: Array, penalty: Penalty) -> tuple[_State, Array]:
     zeros, none = jnp.zeros_like(penalty.l1), jnp.int32(0)
     blank = LinearFit(zeros[None], zeros[:1], zeros, zeros[0], zeros > 0, none, none, none)
@@ -71,7 +72,7 @@ def _start(y: Array, weights: Array, penalty: Penalty) -> tuple[_State, Array]:
     return start, least_scale(y, weights)
 
 
-@jax.jit
+@compiled
 def _pinning(state: _State, problem: Problem) -> _State:
     """Collinear columns would need an SVD at every step. Pinned, only the first and last do."""
     p = len(state.pinned)
@@ -86,7 +87,7 @@ def _pinning(state: _State, problem: Problem) -> _State:
     return state._replace(pinned=pinned, settled=state.settled & ~state.pinned.any())
 
 
-@jax.jit
+@compiled
 def _reweighted(
     state: _State,
     y: Array,
@@ -112,13 +113,13 @@ def _reweighted(
     return scale, target, working, shared._replace(l2=shared.l2 + state.pinned)
 
 
-@jax.jit
+@compiled
 def _residuals(chunk: Chunk, fit: LinearFit) -> Array:
     fitted = jnp.sum((chunk.X - fit.origin) * fit.coef, axis=1)
     return jnp.where(chunk.weights > 0, (chunk.Y[:, 0] - fit.level[0]) - fitted, 0)
 
 
-@jax.jit
+@compiled
 def _advanced(
     state: _State,
     fit: LinearFit,

@@ -1,6 +1,7 @@
 """Centre the columns and the targets and scale them to unit size, so that no solver sees units."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import rows as sums
@@ -46,6 +48,7 @@ class Scaling(NamedTuple):
         """Scaled rows whose plain products are the weighted mean products."""
         return self.scaled(chunk) * jnp.sqrt(chunk.weights / self.weight)[:, None]
 
+    @compiled
     def scaled_penalty(self, penalty: Penalty, target: Any, standardize: Any) -> Penalty:
         p = len(penalty.l1)
         x, y = self.spread[:p], self.spread[p + target]
@@ -56,6 +59,7 @@ class Scaling(NamedTuple):
             penalty.l1 * per_unit / y, l2, penalty.lower * (x / y), penalty.upper * (x / y)
         )
 
+    @partial(compiled, static="p")
     def status(self, p: int) -> Array:
         finite = jnp.isfinite(self.deviation + self.centre)
         return first_failure(
@@ -109,7 +113,7 @@ def problem_of(rows: Rows, intercept: Any, frame: Frame | None = None) -> Proble
     return tall_problem(rows.reduce(sums.moments, sums.merged, frame), frame, intercept)
 
 
-@jax.jit
+@compiled
 def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
     scaling = _scaling(moments._replace(cross=jnp.diagonal(moments.cross)), frame, intercept)
     offset = (moments.mean - scaling.centre) * scaling.stretch
@@ -117,7 +121,7 @@ def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
     return Problem(scaling, gram + jnp.outer(offset, offset), None)
 
 
-@jax.jit
+@compiled
 def _wide_problem(data: Chunk, frame: Frame, intercept: Any) -> Problem:
     """Rows go a few at a time, so that the design is the only copy of X."""
     size = math.gcd(len(data.weights), 4)

@@ -58,9 +58,9 @@ def with_enough_room(run: Callable[[int], LinearFit], size: int) -> LinearFit:
     """`run(size)`, and outside `jit` again with a larger working set until one is large enough."""
     while True:
         fit = run(size)
-        if is_traced(fit):
-            return fit
         most = min(fit.coef.shape[-1], _LARGEST_WORKING_SET)
-        if int(jax.block_until_ready(fit.status)) != Status.TOO_MANY_ACTIVE or size >= most:
+        if size >= most or is_traced(fit):
+            return fit
+        if int(jax.block_until_ready(fit.status)) != Status.TOO_MANY_ACTIVE:
             return fit
         size = min(2 * size, most)

@@ -1,6 +1,7 @@
 """Run the solver for one fit or for many, in bounded pieces."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics import tiles
+from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import put_where, take, true_positions
 from jaxreg._numerics.loops import for_each_tile
 from jaxreg._numerics.penalty import Penalty
@@ -17,8 +19,6 @@ from jaxreg.nonlinear.model import Solution, solution_of
 from jaxreg.nonlinear.problem import Case, Task
 
 _WORK_PER_PIECE, _STEPS_PER_ROUND, _STEPS_PER_LAST_ROUND = 1 << 27, 4, 64
-
-Advance = Callable[[Task, Case, State], State]
 
 
 def axes_of(case: Case) -> Any:
@@ -43,7 +43,7 @@ def lane_count(case: Case) -> int:
     return min(max(tiles.for_backend().curve_values // (case.y.shape[-1] * p), 1), n_fits)
 
 
-@jax.jit
+@compiled
 def start(task: Task, case: Case) -> State:
     axes = axes_of(case)
     return (marquardt.start if axes is None else jax.vmap(marquardt.start, (None, axes)))(
@@ -51,7 +51,7 @@ def start(task: Task, case: Case) -> State:
     )
 
 
-@jax.jit
+@partial(compiled, options=ONE_CORE)
 def advance(task: Task, case: Case, state: State) -> State:
     """Many fits take a few steps in lanes, and then only the unfinished ones are regrouped."""
     axes, n_rows, p = axes_of(case), case.y.shape[-1], case.start.shape[-1]
@@ -74,12 +74,12 @@ def advance(task: Task, case: Case, state: State) -> State:
     return for_each_tile(count, n_lanes, in_lanes, state)
 
 
-@jax.jit
+@compiled
 def goes_on(state: State) -> Array:
     return ~state.is_done.all()
 
 
-@jax.jit
+@compiled
 def finish(task: Task, state: State) -> Solution:
     function = solution_of if state.is_done.ndim == 0 else jax.vmap(solution_of, (None, 0, 0, 0))
     return function(task, state.units, state.best, state.n_iter)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import either, true_positions
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.status import Status
@@ -68,7 +69,7 @@ def _checked(task: Task, case: Case, units: Units, z: Array) -> Outcome:
     return Outcome(point, verdict.stationarity, status)
 
 
-@partial(jax.jit, static_argnames="method")
+@partial(compiled, static="method")
 def _start(task: Task, case: Case, method: Method) -> tuple[Units, _State]:
     units, status = problem.units_of(task, case), problem.input_status(task, case)
     first = _checked(task, case, units, units.start)
@@ -80,7 +81,7 @@ def _start(task: Task, case: Case, method: Method) -> tuple[Units, _State]:
     return units, _State(first, first, memory, jnp.int32(0), is_valid)
 
 
-@partial(jax.jit, static_argnames="method")
+@partial(compiled, static="method")
 def _advance(
     task: Task, case: Case, units: Units, key: Array, state: _State, method: Method
 ) -> _State:

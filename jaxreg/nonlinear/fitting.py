@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg import losses
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_float, as_scale, as_target, as_training_matrix, is_traced
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.tracing import trace
 from jaxreg.nonlinear import batches, first_order, gradients, parameters
-from jaxreg.nonlinear.batches import Advance
 from jaxreg.nonlinear.model import NonlinearFit, Solution, solution_of
 from jaxreg.nonlinear.parameters import Layout, OfVector
 from jaxreg.nonlinear.problem import Case, Task
@@ -22,6 +22,7 @@ Model = Callable[[Any, Array], Array]
 MAX_ITER, MAX_OPTIMIZER_STEPS = 2000, 10_000
 _MOST_PARAMETERS = 2000
 _SQUARED = losses.Squared()
+_solution_of = compiled(solution_of)
 
 
 def fit(
@@ -159,7 +160,7 @@ def prepare(
     return task, Case(X, y, weights, start, penalty)
 
 
-def solve(task: Task, case: Case, advance: Advance = batches.advance) -> Solution:
+def solve(task: Task, case: Case) -> Solution:
     if case.start.shape[-1] > _MOST_PARAMETERS:
         raise ValueError(
             f"Levenberg-Marquardt takes up to {_MOST_PARAMETERS:,} parameters, and the model has "
@@ -167,7 +168,7 @@ def solve(task: Task, case: Case, advance: Advance = batches.advance) -> Solutio
         )
     state = repeat(
         batches.goes_on,
-        lambda state: advance(task, case, state),
+        lambda state: batches.advance(task, case, state),
         batches.start(task, case),
         (task, case),
     )
@@ -190,7 +191,7 @@ def descend(
         raise ValueError(f"batch_size={batch_size!r} is invalid. Give a positive integer.")
     key = jax.random.key(0) if key is None else key
     method = first_order.Method(optimizer, batch_size, layout)
-    return jax.jit(solution_of)(task, *first_order.minimise(task, case, key, method))
+    return _solution_of(task, *first_order.minimise(task, case, key, method))
 
 
 def as_fit(found: Solution, task: Task, case: Case, layout: Layout) -> NonlinearFit:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.precision import binary_scale, binary_scales
 from jaxreg._numerics.status import Status
 from jaxreg._optimality import Conditions, step_and_scale
@@ -15,7 +16,7 @@ from jaxreg.nonlinear.model import Solution
 from jaxreg.nonlinear.problem import Case, Task
 
 
-@jax.jit
+@compiled
 def differentiable(found: Solution, task: Task, case: Case) -> Solution:
     """Parameters at zero or at a bound stay there. Unless the status is OK, gradients are NaN."""
     theta, penalty, held = found.theta, case.penalty, lax.stop_gradient(case.penalty)

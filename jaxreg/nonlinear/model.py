@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_queries
 from jaxreg._numerics.status import Status
 from jaxreg._numerics.tracing import Traced
@@ -83,11 +83,11 @@ class NonlinearFit(Solution):
         return as_queries(X, self.n_columns).astype(self.theta.dtype)
 
 
-@jax.jit
+@compiled
 def _predict(model: Traced, theta: Array, X: Array) -> Array:
     return jnp.vectorize(lambda one: jacobian.values(model, one, X), signature="(p)->(n)")(theta)
 
 
-@jax.jit
+@compiled
 def _jacobian(model: Traced, theta: Array, X: Array) -> Array:
     return jacobian.mended(model, theta, X, jacobian.values_and_slopes(model, theta, X)[1]).T

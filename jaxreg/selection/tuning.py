@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import either
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.loops import repeat
@@ -65,7 +66,7 @@ def tune(
     settings = jax.tree.map(lambda value: jnp.asarray(value, y.dtype), settings)
     settings, data = jax.lax.stop_gradient((settings, (X, y, weights)))
 
-    @jax.jit
+    @compiled
     def step(data: tuple[Any, ...], state: _State) -> _State:
         X, y, weights = data
 

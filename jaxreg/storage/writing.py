@@ -43,7 +43,7 @@ class Writer:
             return self._array(value)
         is_plain_part = isinstance(value, Layout | OfVector | Traced) or isfunction(value)
         if not is_plain_part and (tag := catalogue.tag_of(kind)):
-            fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
+            fields = value._asdict() if hasattr(value, "_asdict") else value.__getstate__() or {}
             return {
                 "class": tag,
                 "fields": {

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.compiling import keeps_barriers
+from jaxreg._numerics.compiling import compiled, keeps_barriers
 from jaxreg._numerics.indexing import (
     arange,
     as_words,
@@ -23,7 +23,7 @@ from jaxreg._numerics.indexing import (
     take_flat,
     take_rows,
 )
-from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_traced
+from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_on_host, is_traced
 from jaxreg._numerics.loops import map_blocks
 from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
 from jaxreg._numerics.status import Status, flag
@@ -90,6 +90,11 @@ def bin(
     n_rows, n_columns = X.shape
     levels = _checked_levels(n_levels, n_columns)
     used = np.ones(n_rows, bool) if weights is None else _positive(weights, n_rows)
+    return bin_checked(X, used, levels, max_bins)
+
+
+def bin_checked(X: Any, used: Any, levels: tuple[int, ...], max_bins: MaxBins) -> Binned:
+    n_rows, n_columns = X.shape
     limit = _bin_limit(max_bins, n_rows if is_traced(used) else int(used.sum()), n_rows)
     numeric = np.flatnonzero(np.array(levels) == 0)
     if mesh_of(X) is None:
@@ -99,7 +104,7 @@ def bin(
     n_bins = np.zeros(n_columns, int)
     n_bins[np.array(levels) == 0] = limit if is_traced(edges) else np.asarray(edges.n_bins)
     has_gaps = is_traced(X) or bool(
-        jnp.isnan(X).any() if _is_away(X) else np.isnan(np.min(np.asarray(X)))
+        np.isnan(np.min(np.asarray(X))) if is_on_host(X) else jnp.isnan(X).any()
     )
     layout = make_layout(levels, n_bins, has_gaps)
     return replace(_encode(X, used, edges, layout), X=X)
@@ -107,15 +112,7 @@ def bin(
 
 def _positive(weights: Any, n_rows: int) -> Any:
     checked = as_row_values(weights, "weights", n_rows)
-    return checked > 0 if _is_away(weights) else np.asarray(weights) > 0
-
-
-def _is_away(values: Any) -> bool:
-    """Whether NumPy could read `values` only by moving them, if at all."""
-    is_array = isinstance(values, Array)
-    return is_traced(values) or (
-        is_array and (jax.default_backend() != "cpu" or mesh_of(values) is not None)
-    )
+    return np.asarray(weights) > 0 if is_on_host(weights) else checked > 0
 
 
 def _checked_levels(n_levels: Sequence[int | None] | None, n_columns: int) -> tuple[int, ...]:
@@ -142,7 +139,7 @@ def _bin_limit(max_bins: MaxBins, n_used: int, n_rows: int) -> int:
 
 def _sorted_columns(X: Array, used: Any, columns: np.ndarray) -> Any:
     """One ascending row per column, ending in NaN for its gaps and unused rows."""
-    if is_traced(X, used) or jax.default_backend() != "cpu":
+    if not is_on_host(X, used):
         return _sort_on_device(X, used, columns)
     # NumPy sorts ten times faster than XLA's CPU backend.
     ordered = np.empty((len(columns), len(X)), X.dtype)
@@ -155,7 +152,7 @@ def _sorted_columns(X: Array, used: Any, columns: np.ndarray) -> Any:
     return ordered
 
 
-@jax.jit
+@compiled
 def _sort_on_device(X: Array, used: Array, columns: Array) -> Array:
     values = X.T[columns]
     values = jnp.where(used & ~jnp.isnan(values), values, jnp.nan)
@@ -169,7 +166,7 @@ def _sort_on_device(X: Array, used: Array, columns: Array) -> Array:
     return lax.bitcast_convert_type(reorder(keys), X.dtype)
 
 
-@partial(jax.jit, static_argnames="limit")
+@partial(compiled, static="limit")
 def _edges_by_column(X: Array, used: Array, columns: Array, limit: int) -> _Edges:
     """Devices swap their rows for whole columns, once, and each sorts its share of those."""
     mesh, n_columns = mesh_of(X), len(columns)
@@ -184,7 +181,7 @@ def _edges_by_column(X: Array, used: Array, columns: Array, limit: int) -> _Edge
     return on_shards(of_shard, mesh, SPLIT, WHOLE)(X, used)
 
 
-@partial(jax.jit, static_argnames="limit")
+@partial(compiled, static="limit")
 def _find_edges(ordered: Array, limit: int) -> _Edges:
     find = _one_bin_per_value if limit == ordered.shape[1] else partial(_even_bins, limit=limit)
     return jax.vmap(find)(ordered)
@@ -220,7 +217,7 @@ def _even_bins(ordered: Array, limit: int) -> _Edges:
     return _Edges(lowest, highest, jnp.sum(lowest < jnp.inf, dtype=jnp.int32))
 
 
-@jax.jit
+@compiled
 def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
     """All but X itself, which would come back as a copy."""
     categorical = layout.categorical

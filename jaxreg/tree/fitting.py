@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
+from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import round_up, take
 from jaxreg._numerics.inputs import as_target, check_choice, is_traced
 from jaxreg._numerics.loops import discrete
@@ -172,7 +173,7 @@ def _n_drawn(max_features: Any, n_columns: int) -> int:
     )
 
 
-@partial(jax.jit, static_argnames=("plan", "missing"))
+@partial(compiled, static=("plan", "missing"), options=TREES)
 @discrete
 def grow(
     bins: Binned,
@@ -253,7 +254,7 @@ def _router(
     )
 
 
-@partial(jax.jit, static_argnames=("plan", "missing"))
+@partial(compiled, static=("plan", "missing"), options=TREES)
 def complete(grown: Grown, bins: Binned, weights: Array, *, plan: Plan, missing: Missing) -> Tree:
     if missing != "surrogate" and not plan.order_at_nodes:
         return grown.tree

@@ -63,7 +63,7 @@ class Histograms(NamedTuple):
 def local_layout(layout: Layout, size: int) -> Layout:
     """The layout for nodes of fewer than `size` rows."""
     n_levels = tuple(min(n, size - 1) for n in layout.n_levels)
-    return make_layout(n_levels, size - layout.has_gaps, layout.has_gaps)
+    return jax.tree.map(jnp.asarray, make_layout(n_levels, size - layout.has_gaps, layout.has_gaps))
 
 
 def cells_for(bins: Binned, rows: Array, nodes: Slices, size: int | None) -> Cells:

@@ -103,9 +103,8 @@ def make_layout(n_levels: tuple[int, ...], n_bins: Any, has_gaps: bool) -> Layou
     column = np.repeat(order, strips[order])
     place = np.arange(len(column)) - first[column]
     spare = (0, round_up(len(column), 4) - len(column))
-    tables = (
-        jnp.asarray(a.astype(np.int32))
-        for a in (first * STRIP, np.pad(column, spare), np.pad(place, spare))
+    tables: Any = (
+        a.astype(np.int32) for a in (first * STRIP, np.pad(column, spare), np.pad(place, spare))
     )
     first_cell, strip_column, strip_place = tables
     return Layout(

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import arange, running_count, take, true_positions
 from jaxreg._numerics.inputs import as_model_input
 from jaxreg.tree import pruning
@@ -78,10 +79,10 @@ class Tree(eqx.Module):
         )
 
 
-_apply = jax.jit(Router.apply)
+_apply = compiled(Router.apply, options=TREES)
 
 
-@jax.jit
+@compiled
 def _prune(tree: Tree, cp: Array, min_split: Array, max_depth: Array) -> Tree:
     cp = jnp.maximum(jnp.asarray(cp, tree.cp.dtype), tree.cp)
     shape = pruning.truncated(tree.shape, tree.nodes.count, min_split, max_depth)

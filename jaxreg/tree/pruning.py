@@ -3,10 +3,10 @@
 Gains are shares of the root's SSE.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import take
 from jaxreg._numerics.loops import discrete
 from jaxreg._numerics.precision import sum_tolerance
@@ -25,7 +25,7 @@ def truncated(shape: Shape, count: Array, min_split: Array, max_depth: Array) ->
     return shape._replace(child=jnp.where(allowed, shape.child, 0))
 
 
-@jax.jit
+@compiled
 @discrete
 def surviving_splits(shape: Shape, gain: Array, cp: Array) -> Array:
     """Which nodes are still split at `cp`. A weak split survives if its descendants pay for it."""

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, take
 from jaxreg._numerics.inputs import as_target, check_choice
 from jaxreg._numerics.loops import discrete
@@ -43,7 +44,7 @@ class CpTable(eqx.Module):
             raise ValueError("This table has no xerror. Use tree.cross_validate_pruning.")
         return select_simplest(self.xerror, self.xstd, select)
 
-    @partial(jax.jit, static_argnames="select")
+    @partial(compiled, static="select")
     def best_cp(self, select: Literal["1se", "min"] = "1se") -> Array:
         return self.cp[self.best_row(select)]
 
@@ -112,12 +113,14 @@ def cross_validate_pruning(
     return tree, table
 
 
+@compiled
 def cp_ratio(y: Array, weights: Array, training: Array) -> Array:
     """Fold trees are pruned at the whole tree's penalty per unit of weight."""
     deviation = weighted_deviation(y, training)
     return jnp.where(deviation > 0, weighted_deviation(y, weights) / deviation, 1) ** 2
 
 
+@partial(compiled, options=TREES)
 @discrete
 def score_fold(tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, ratio: Any) -> Fold:
     deviation = weighted_deviation(y, weights)
@@ -137,7 +140,7 @@ def score_fold(tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, 
     return Fold(outline(tree), change, losses(root).sum(axis=0), held_out.sum(), ratio)
 
 
-@jax.jit
+@partial(compiled, options=TREES)
 @discrete
 def table_within_limits(
     whole: Outline,
