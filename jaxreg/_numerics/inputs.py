@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.sharding import on_row_mesh
 
 # Rounding to float32 may move a value by this share of its column's range.
@@ -16,6 +16,10 @@ _NARROWING_TOLERANCE = 1e-3
 
 def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def without_gradient(values: Any) -> Any:
+    return jax.lax.stop_gradient(values) if is_traced(values) else values
 
 
 def is_on_host(*values: Any) -> bool:
@@ -32,7 +36,9 @@ def as_float(values: Any, name: str) -> Array:
         values = jnp.asarray(values)
     if not isinstance(values, Array):
         return jnp.asarray(as_host_float(values, name))
-    return on_row_mesh(jnp.asarray(values, _float_type(values, name)))
+    dtype = _float_type(values, name)
+    is_ready = values.dtype == dtype and not jax.typeof(values).weak_type
+    return on_row_mesh(values if is_ready else jnp.asarray(values, dtype))
 
 
 def as_host_float(values: Any, name: str) -> np.ndarray:
@@ -90,7 +96,7 @@ def as_queries(X: Any, n_columns: int) -> Array:
 
 def as_model_input(X: Any) -> Any:
     """X as a matrix, unless it is a family's own prepared table, such as `tree.bin` returns."""
-    return X if isinstance(X, eqx.Module) else as_matrix(X)
+    return X if isinstance(X, Record) else as_matrix(X)
 
 
 def as_row_values(values: Any, name: str, n_rows: int) -> Array:
@@ -107,7 +113,17 @@ def as_target(y: Any, weights: Any, n_rows: int) -> tuple[Array, Array]:
     y = as_row_values(y, "y", n_rows)
     if weights is None:
         return y, jnp.ones_like(y)
-    return y, as_row_values(weights, "weights", n_rows).astype(y.dtype)
+    return y, _in_dtype(as_row_values(weights, "weights", n_rows), y.dtype)
+
+
+def in_one_dtype(*arrays: Any) -> list[Any]:
+    dtype = np.result_type(*(values.dtype for values in arrays))
+    return [_in_dtype(values, dtype) for values in arrays]
+
+
+def _in_dtype(values: Any, dtype: Any) -> Any:
+    """`astype` takes its time even when there is nothing to do."""
+    return values if values.dtype == dtype else values.astype(dtype)
 
 
 def as_scale(scale: Any) -> Any:

@@ -28,7 +28,7 @@ class Penalty(NamedTuple):
     def has_corners(self) -> bool:
         """Whether there is, or under `jit` may be, an L1 penalty or a bound."""
         l1, _, *bounds = self
-        return is_traced(l1, bounds) or bool(np.any(l1) or np.isfinite(bounds).any())
+        return is_traced(l1, bounds) or bool(np.count_nonzero(l1) or np.isfinite(bounds).any())
 
     def value(self, coef: Array) -> Array:
         return jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=-1)

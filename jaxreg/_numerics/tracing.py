@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend import core
+
+from jaxreg._numerics.records import Record, static
 
 
 class Program:
@@ -42,11 +43,11 @@ def _traced_again(function: Any, shapes: tuple[Any, ...], dtype: Any, is_x64: bo
         return Program(function, shapes, dtype)
 
 
-class Traced(eqx.Module):
+class Traced(Record):
     """A function of arrays that returns one number. It is differentiable in its constants."""
 
     constants: list[Any]
-    program: Program = eqx.field(static=True)
+    program: Program = static()
 
     def __call__(self, *arrays: Array) -> Array:
         return jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *arrays)[0].reshape(())

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from jaxreg._numerics.compiling import ONE_CORE, compiled, materialize
 from jaxreg._numerics.indexing import add_at, arange, take, true_positions
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import group_numbers
 from jaxreg._numerics.sharding import WHOLE, on_shards
 from jaxreg._numerics.status import data_status, first_failure
@@ -33,7 +33,7 @@ class OutOfBag(NamedTuple):
         return jnp.where(self.count > 0, self.total / jnp.maximum(self.count, 1), jnp.nan)
 
 
-class Bagged(eqx.Module):
+class Bagged(Record):
     """Members stacked along their first axis, with their out-of-bag measures.
 
     `oob_prediction` is NaN for a row that every member saw; such rows are left out of the error.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,11 +12,12 @@ from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status, first_failure
 from jaxreg.selection.validation import cross_validate
 
 
-class Stacked(eqx.Module):
+class Stacked(Record):
     """Fits to all rows, and the weights that blend them."""
 
     models: tuple[Any, ...]

@@ -57,7 +57,7 @@ def raise_on_failure(status: Any) -> None:
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + _ALIGNMENT, np.uint8)
-    skip = -memory.ctypes.data % _ALIGNMENT
+    skip = -memory.__array_interface__["data"][0] % _ALIGNMENT
     return memory[skip : skip + n_bytes].view(dtype).reshape(shape)
 
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, round_up, take
-from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.inputs import without_gradient
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.medians import median_magnitude
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance, weighted_deviation
@@ -59,7 +59,7 @@ def choose(smoother: Smoother, run: Evaluate) -> Array:
     metric, degree, p = smoother.window.metric, smoother.degree, smoother.table.X.shape[1]
     n_free = p if isinstance(metric, Norm) else 1
     n_moves = n_free * max(min(_MOST_ROUNDS, _MOST_TRIALS // n_free), 2)
-    fixed = lax.stop_gradient(smoother) if is_traced(smoother) else smoother
+    fixed = without_gradient(smoother)
     sample, size = fixed.table, _sample_size(p, degree, n_moves)
     if len(sample.y) > size:
         sample = tables.build(*_thinned(sample, size), degree)

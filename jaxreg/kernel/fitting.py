@@ -12,7 +12,14 @@ from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange
-from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix, check_choice, is_traced
+from jaxreg._numerics.inputs import (
+    as_float,
+    as_target,
+    as_training_matrix,
+    check_choice,
+    in_one_dtype,
+    is_traced,
+)
 from jaxreg._numerics.medians import lowest_reaching
 from jaxreg._numerics.precision import binary_scale, weighted_deviation
 from jaxreg._numerics.sharding import mesh_of
@@ -149,7 +156,7 @@ def _table(X: Any, y: Any, weights: Any, degree: Any, may_split: bool) -> tuple[
             f"A polynomial of degree {degree} in {X.shape[1]} columns has {n_terms:,} terms, and "
             f"the limit is {MOST_TERMS}. Lower the degree, or use fewer columns."
         )
-    data = [a.astype(jnp.result_type(X, y)) for a in (X, y, weights)]
+    data = in_one_dtype(X, y, weights)
     build = shards.build if may_split and mesh_of(X) is not None else tables.build
     return build(data[0], data[1], data[2], int(degree)), data_status(data[1], data[2], data[0])
 

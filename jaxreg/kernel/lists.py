@@ -49,8 +49,7 @@ class Lists:
         self._centre, self._stretch = rows[len(rows) // 2], np.asarray(window.stretch)
         self._tree = KDTree(self._placed(rows), 16, compact_nodes=False, balanced_tree=False)
         self._power = 1 if isinstance(window.metric, Manhattan) else 2
-        # One more for a row that leaves itself out, and one to show that no other is tied.
-        self._length = int(window.n_neighbors) + 2
+        self._n_neighbors = int(window.n_neighbors)
 
     def _placed(self, points: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -62,10 +61,11 @@ class Lists:
         """Queries that their lists do not settle go to `otherwise`."""
         points = self._placed(np.asarray(queries))
         is_real = np.isfinite(points).all(axis=1)
-        listed = np.full((len(points), round_up(max(self._length, 16), 2)), self._tree.n, np.int32)
-        listed[is_real, : self._length] = self._tree.query(
-            points[is_real], self._length, p=self._power
-        )[1]
+        # One more shows that no other row is tied, and a row that leaves itself out takes another.
+        length = self._n_neighbors + 1 + bool(np.any(own[is_real] >= 0))
+        width = round_up(max(self._n_neighbors + 2, 16), 2)
+        listed = np.full((len(points), width), self._tree.n, np.int32)
+        listed[is_real, :length] = self._tree.query(points[is_real], length, p=self._power)[1]
         found, again = _from_lists(smoother, queries, own, listed, with_variance=with_variance)
         if not (again := np.asarray(again)).any():
             return found

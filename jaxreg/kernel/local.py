@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -21,6 +20,7 @@ from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import arange, round_up, take
 from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.precision import sum_tolerance
+from jaxreg._numerics.records import Record, static
 from jaxreg.kernel import polynomial
 from jaxreg.kernel.distances import Norm
 from jaxreg.kernel.kernels import Kernel
@@ -31,11 +31,11 @@ from jaxreg.kernel.table import N_NODES, Table, Tile, can_condense, tile_scale
 _KEPT = "local moments"
 
 
-class Smoother(eqx.Module):
+class Smoother(Record):
     table: Table
     window: Window
     kernel: Kernel
-    degree: int = eqx.field(static=True)
+    degree: int = static()
 
 
 class Local(NamedTuple):
@@ -56,7 +56,7 @@ class Block(NamedTuple):
     own: Any  # the place of a row to leave out, or -1; None if there is none
 
 
-class Frame(eqx.Module):
+class Frame(Record):
     """All that a tile's moments depend on. Terms are powers of (x - centre) / unit."""
 
     block: Block
@@ -65,8 +65,8 @@ class Frame(eqx.Module):
     centre: Array
     unit: Array
     nearest: Any  # u^2 of the nearest row, for a query fitted alone
-    degree: int = eqx.field(static=True)
-    with_variance: bool = eqx.field(static=True)
+    degree: int = static()
+    with_variance: bool = static()
 
     def offsets(self, points: Array) -> Array:
         return (points - self.centre[:, None]) * (1 / self.unit[:, None])

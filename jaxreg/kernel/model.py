@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +12,7 @@ from jaxreg._numerics.implicit import differentiable_if
 from jaxreg._numerics.inputs import as_queries, is_on_host, is_traced
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status
 from jaxreg.kernel import shards
 from jaxreg.kernel.lists import Lists, can_list
@@ -21,7 +21,7 @@ from jaxreg.kernel.residuals import Evaluate, at_rows, in_data_order, residuals
 from jaxreg.kernel.table import Table
 
 
-class Noise(eqx.Module):
+class Noise(Record):
     """With L the matrix that maps y to the fitted values, and weights taken as precisions."""
 
     sigma: Any  # of a row of weight 1
@@ -29,7 +29,7 @@ class Noise(eqx.Module):
     df_resid: Any  # the expected weighted sum of squared residuals, over sigma^2
 
 
-class KernelFit(eqx.Module):
+class KernelFit(Record):
     """The training rows and settings from which each prediction is computed."""
 
     smoother: Smoother

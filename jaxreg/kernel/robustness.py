@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.implicit import as_fixed_point
-from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.inputs import is_traced, without_gradient
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.medians import lowest_reaching, median_magnitude, median_shares
 from jaxreg._numerics.precision import root_mean_square
@@ -59,7 +59,7 @@ def reweight(smoother: Smoother, how: Robustness, run: Evaluate) -> tuple[Smooth
                 trust = next_trust(smoother, trust)
         return with_trust(smoother, trust), how.n_passes, Status.OK
 
-    fixed = lax.stop_gradient(smoother) if is_traced(smoother) else smoother
+    fixed = without_gradient(smoother)
     found = repeat(
         _goes_on,
         lambda state: _advanced(state, next_trust(fixed, state.trust), how.rule),

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,6 +15,7 @@ from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up, take
 from jaxreg._numerics.inputs import is_on_host
 from jaxreg._numerics.medians import median_magnitude
+from jaxreg._numerics.records import Record, static
 from jaxreg._numerics.sharding import Peers
 from jaxreg.kernel import polynomial
 
@@ -35,7 +35,7 @@ class Tile(NamedTuple):
     place: Any
 
 
-class Table(eqx.Module):
+class Table(Record):
     """Row arrays are in tile order, with the rows of weight 0 last."""
 
     X: Array  # (tiles, columns, rows)
@@ -51,7 +51,7 @@ class Table(eqx.Module):
     trust: Any  # robustness weights
     tiles: Any  # without X
     condensed: Any  # for one column: few nodes per tile, with the same polynomial moments
-    peers: Peers = eqx.field(static=True)  # whether other devices hold more of the rows
+    peers: Peers = static()  # whether other devices hold more of the rows
 
     @property
     def stacked(self) -> Tile:

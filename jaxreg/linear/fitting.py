@@ -16,7 +16,9 @@ from jaxreg._numerics.inputs import (
     as_scale,
     as_target,
     as_training_matrix,
+    in_one_dtype,
     is_traced,
+    without_gradient,
 )
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
@@ -68,7 +70,7 @@ def fit(
 
     def run(size: int) -> LinearFit:
         return solve(
-            *lax.stop_gradient(arguments), max_iter, method=replace(method, max_active=size)
+            *without_gradient(arguments), max_iter, method=replace(method, max_active=size)
         )
 
     found = squared.with_enough_room(run, method.max_active)
@@ -83,7 +85,7 @@ def fit(
             scale,
             intercept,
         )
-    return single_target(found) if is_single else found
+    return _single_target(found) if is_single else found
 
 
 def path(
@@ -116,7 +118,7 @@ def path(
 
     def run(size: int) -> Path:
         return _solve_path(
-            *lax.stop_gradient(arguments),
+            *without_gradient(arguments),
             max_iter,
             max_active=size,
             has_free_columns=has_free_columns,
@@ -156,6 +158,9 @@ def single_target(found: LinearFit) -> LinearFit:
     )
 
 
+_single_target = compiled(single_target)
+
+
 def _per_column(X: Any, values: Any, name: str) -> Any:
     library: Any = jnp if is_traced(values) else np
     values = library.asarray(values, X.dtype)
@@ -169,9 +174,9 @@ def _per_column(X: Any, values: Any, name: str) -> Any:
 
 def _as_data(X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, bool]:
     X, y = as_training_matrix(X), as_float(y, "y")
-    first, weights = as_target(y[:, 0] if y.ndim == 2 and y.size else y, weights, len(X))
-    dtype = jnp.result_type(X, first)
-    return X.astype(dtype), y.reshape(len(X), -1).astype(dtype), weights.astype(dtype), y.ndim == 1
+    _, weights = as_target(y[:, 0] if y.ndim == 2 and y.size else y, weights, len(X))
+    X, y, weights = in_one_dtype(X, y, weights)
+    return X, y.reshape(len(X), -1), weights, y.ndim == 1
 
 
 def _checked(found: Any, Y: Array, weights: Array, settings_are_valid: Any) -> Any:

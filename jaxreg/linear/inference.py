@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,6 +10,7 @@ from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.chunks import reduce_chunks
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice
+from jaxreg._numerics.records import Record
 from jaxreg.linear import direct
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import DeviceRows
@@ -21,7 +21,7 @@ COVARIANCES = "classical", "HC0", "HC1", "HC2", "HC3"
 _SQUARED = Squared()
 
 
-class Inference(eqx.Module):
+class Inference(Record):
     """Coefficient arrays start with the intercept, whose entries are 0 if there is none."""
 
     covariance: Any  # NaN for a coefficient that the data do not identify

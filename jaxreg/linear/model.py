@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import equinox as eqx
 from jax import Array
 
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.inputs import as_queries
+from jaxreg._numerics.records import Record
 
 
-class LinearFit(eqx.Module):
+class LinearFit(Record):
     """intercept + X @ coef. With several targets, `coef` has one row for each.
 
     It is held as its `level` at the point `origin` within the data, so that large offsets in X

@@ -6,11 +6,19 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxreg import losses
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.inputs import as_float, as_scale, as_target, as_training_matrix, is_traced
+from jaxreg._numerics.inputs import (
+    as_float,
+    as_scale,
+    as_target,
+    as_training_matrix,
+    in_one_dtype,
+    is_traced,
+    without_gradient,
+)
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.tracing import trace
 from jaxreg.nonlinear import batches, first_order, gradients, parameters
@@ -68,10 +76,10 @@ def fit(
         model, layout, start, X, y, weights, l1, l2, loss, scale, bounds, fixed, max_iter
     )
     if optimizer is None and batch_size is None:
-        found = solve(*_without_gradient((task, case)))
+        found = solve(*without_gradient((task, case)))
     else:
         found = descend(
-            _without_gradient(task), _without_gradient(case), key, optimizer, batch_size, layout
+            without_gradient(task), without_gradient(case), key, optimizer, batch_size, layout
         )
     if is_traced(task, case):
         found = gradients.differentiable(found, task, case)
@@ -100,6 +108,7 @@ def fit_many(
     """
     X, y = as_float(X, "X"), as_float(y, "y")
     weights = jnp.ones(y.shape[-1:], y.dtype) if weights is None else as_float(weights, "weights")
+    weights = weights.astype(y.dtype)
     layout = parameters.layout_of(inits, 1)
     leading = [np.shape(leaf)[:1] for leaf in jax.tree.leaves(inits) if not callable(leaf)]
     counts = [a.shape[:-ndim] for a, ndim in ((X, 2), (y, 1), (weights, 1)) if a.ndim > ndim]
@@ -122,7 +131,7 @@ def fit_many(
     task, case = prepare(
         model, layout, start, X, y, weights, l1, l2, loss, scale, bounds, fixed, max_iter
     )
-    found = solve(*_without_gradient((task, case)))
+    found = solve(*without_gradient((task, case)))
     if is_traced(task, case):
         found = jax.vmap(gradients.differentiable, (0, None, batches.axes_of(case)))(
             found, task, case
@@ -149,14 +158,14 @@ def prepare(
     fixed: Any,
     max_iter: Any,
 ) -> tuple[Task, Case]:
-    dtype, p = jnp.result_type(X, y), X.shape[-1]
+    X, y, weights = in_one_dtype(X, y, weights)
+    dtype, p = X.dtype, X.shape[-1]
     contract = f"model(params, x) must map one row x of shape ({p},) to one number"
     traced = trace(OfVector(model, layout), ((layout.size,), (p,)), dtype, contract)
     penalty = parameters.penalty_of(layout, start, l1, l2, bounds, fixed, dtype)
     task = Task(
         traced, losses.as_loss(loss, dtype), as_scale(scale), max_iter, penalty.has_corners()
     )
-    X, y, weights = (a if a.dtype == dtype else a.astype(dtype) for a in (X, y, weights))
     return task, Case(X, y, weights, start, penalty)
 
 
@@ -196,7 +205,3 @@ def descend(
 
 def as_fit(found: Solution, task: Task, case: Case, layout: Layout) -> NonlinearFit:
     return NonlinearFit(**vars(found), model=task.model, layout=layout, n_columns=case.X.shape[-1])
-
-
-def _without_gradient(values: Any) -> Any:
-    return lax.stop_gradient(values) if is_traced(values) else values

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_queries
+from jaxreg._numerics.records import Record, static
 from jaxreg._numerics.status import Status
 from jaxreg._numerics.tracing import Traced
 from jaxreg.nonlinear import jacobian, steps
@@ -17,7 +17,7 @@ from jaxreg.nonlinear.parameters import Layout
 from jaxreg.nonlinear.problem import Task, Units
 
 
-class Solution(eqx.Module):
+class Solution(Record):
     """With many fits, every array has one row for each."""
 
     theta: Any  # the parameters as one vector
@@ -49,8 +49,8 @@ class NonlinearFit(Solution):
     """A fitted model, or many of them along a first axis."""
 
     model: Traced
-    layout: Layout = eqx.field(static=True)
-    n_columns: int = eqx.field(static=True)
+    layout: Layout = static()
+    n_columns: int = static()
 
     @property
     def params(self) -> Any:

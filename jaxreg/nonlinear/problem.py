@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,6 +12,7 @@ from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.medians import NORMAL_MAD, least_scale, median_magnitude
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import binary_scales
+from jaxreg._numerics.records import Record, static
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg._numerics.tracing import Traced
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
@@ -31,14 +31,14 @@ class Case(NamedTuple):
     penalty: Penalty
 
 
-class Task(eqx.Module):
+class Task(Record):
     """What many fits share."""
 
     model: Traced
     loss: Loss
     scale: Any  # None for the median residual
     max_iter: Any
-    has_corners: bool = eqx.field(static=True)  # an L1 penalty or a bound
+    has_corners: bool = static()  # an L1 penalty or a bound
 
     @property
     def is_hinged(self) -> bool:

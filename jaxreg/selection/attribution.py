@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg.selection.validation import squared_error
 
 
-class Influence(eqx.Module):
+class Influence(Record):
     """To first order, leaving out row i turns `value` into `value - effect[i]`."""
 
     effect: Array

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,12 +12,13 @@ from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import either
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.loops import repeat
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import fold_numbers
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.selection.validation import cross_validate
 
 
-class Tuned(eqx.Module):
+class Tuned(Record):
     """The best settings that were met. They carry no gradient.
 
     A failed fit or a missing gradient ends the search, and `status` says which.

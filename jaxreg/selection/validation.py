@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import fold_numbers
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 
 
-class CrossValidation(eqx.Module):
+class CrossValidation(Record):
     """Each row's prediction by the fit that left its fold out, and their weighted error."""
 
     predictions: Array

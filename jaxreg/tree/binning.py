@@ -6,7 +6,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,8 +22,15 @@ from jaxreg._numerics.indexing import (
     take_flat,
     take_rows,
 )
-from jaxreg._numerics.inputs import as_row_values, as_training_matrix, is_on_host, is_traced
+from jaxreg._numerics.inputs import (
+    as_row_values,
+    as_training_matrix,
+    is_on_host,
+    is_traced,
+    without_gradient,
+)
 from jaxreg._numerics.loops import map_blocks
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
 from jaxreg._numerics.status import Status, flag
 from jaxreg.tree.layout import STRIP, Layout, make_layout
@@ -36,7 +42,7 @@ _CACHED_CODES = 1 << 19
 _TRANSPOSED_ROWS = 2048
 
 
-class Binned(eqx.Module):
+class Binned(Record):
     """X with its bins. `tree.fit` and `Tree.predict` take it in place of X."""
 
     X: Array
@@ -86,7 +92,7 @@ def bin(
 
     Called outside `jit`, it sizes the histograms to the data, which makes fits faster.
     """
-    X = lax.stop_gradient(as_training_matrix(X))
+    X = without_gradient(as_training_matrix(X))
     n_rows, n_columns = X.shape
     levels = _checked_levels(n_levels, n_columns)
     used = np.ones(n_rows, bool) if weights is None else _positive(weights, n_rows)

@@ -87,7 +87,9 @@ def _searches(problem: Problem, n_rows: int, plan: Plan) -> list[_Search]:
     def add(most_rows: int, budget: int, cost: int, split_nodes: Callable[..., Any]) -> None:
         nonlocal smallest
         if smallest <= n_rows:
-            batch = batch_size(budget, cost, min(n_rows // smallest, plan.max_nodes // 2))
+            # Few of a short table's nodes wait at once, and a CPU pays for each spare slot.
+            each = smallest if plan.tiles.is_parallel else max(smallest, 2 * min(most_rows, STRIP))
+            batch = batch_size(budget, cost, min(n_rows // each, plan.max_nodes // 2))
             searches.append(_Search(most_rows, batch, partial(split_nodes, n_drawn=plan.n_drawn)))
         smallest = most_rows + 1
 

@@ -6,27 +6,27 @@ is the number of its cell. A column that can hold gaps keeps its first cell for 
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up, take
 from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.records import Record, static
 
 STRIP = 32
 
 
-class Layout(eqx.Module):
+class Layout(Record):
     first_cell: Array  # of each column
     column: Array  # of each strip
     place: Array  # of each strip within its column
-    n_levels: tuple[int, ...] = eqx.field(static=True)  # 0 for a numeric column
-    has_gaps: bool = eqx.field(static=True)
-    fits_bytes: bool = eqx.field(static=True)  # whether no column has over 256 cells
+    n_levels: tuple[int, ...] = static()  # 0 for a numeric column
+    has_gaps: bool = static()
+    fits_bytes: bool = static()  # whether no column has over 256 cells
 
     @property
     def n_strips(self) -> int:
@@ -94,9 +94,14 @@ def level_strips(n_levels: tuple[int, ...]) -> np.ndarray:
 def make_layout(n_levels: tuple[int, ...], n_bins: Any, has_gaps: bool) -> Layout:
     """Lay out columns whose numeric ones have `n_bins` bins each, which must be concrete."""
     assert not is_traced(n_bins)
+    numeric = np.maximum(ceil_divide(np.asarray(n_bins) + has_gaps, STRIP), 1)
+    return _of_strips(n_levels, tuple(np.broadcast_to(numeric, len(n_levels)).tolist()), has_gaps)
+
+
+@lru_cache(32)
+def _of_strips(n_levels: tuple[int, ...], numeric: tuple[int, ...], has_gaps: bool) -> Layout:
     strips = level_strips(n_levels)
     order = np.argsort(np.where(strips == 0, 3, np.minimum(strips, 2)), kind="stable")
-    numeric = np.maximum(ceil_divide(np.asarray(n_bins) + has_gaps, STRIP), 1)
     strips = np.where(strips > 0, strips, numeric)
     first = np.empty_like(strips)
     first[order] = np.cumsum(strips[order]) - strips[order]

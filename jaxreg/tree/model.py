@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,6 +11,7 @@ from jax import Array
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import arange, running_count, take, true_positions
 from jaxreg._numerics.inputs import as_model_input
+from jaxreg._numerics.records import Record
 from jaxreg.tree import pruning
 from jaxreg.tree.routing import Router
 from jaxreg.tree.sweeps import Shape
@@ -31,7 +31,7 @@ class Nodes(NamedTuple):
     gain: Array  # the fall in SSE from its split, as a share of the root's SSE
 
 
-class Tree(eqx.Module):
+class Tree(Record):
     """A regression tree as tables. Node 0 is the root, and the first `n_nodes` rows are in use."""
 
     router: Router

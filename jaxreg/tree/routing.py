@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +20,7 @@ from jaxreg._numerics.indexing import (
     true_positions,
 )
 from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.records import Record, static
 from jaxreg._numerics.sharding import SPLIT, WHOLE, mesh_of, on_shards
 from jaxreg.tree.binning import Binned
 
@@ -38,11 +38,11 @@ class Surrogates(NamedTuple):
     flipped: Array  # whether values below the threshold go right
 
 
-class Queries(eqx.Module):
+class Queries(Record):
     """Rows to route. Knowing that they have no gaps makes each step shorter."""
 
     X: Array
-    has_gaps: bool = eqx.field(static=True)
+    has_gaps: bool = static()
 
 
 def pack_links(child: Array, feature: Array, gap_side: Array, last_resort: Array) -> Array:
@@ -50,7 +50,7 @@ def pack_links(child: Array, feature: Array, gap_side: Array, last_resort: Array
     return jnp.stack([child, feature << 4 | gap_side << 2 | last_resort], axis=-1).astype(jnp.int32)
 
 
-class Router(eqx.Module):
+class Router(Record):
     """The part of a tree that predicts. Values below a node's threshold go left."""
 
     links: Array
@@ -60,7 +60,7 @@ class Router(eqx.Module):
     level_sides: Array | None  # (nodes, rules, words): each level's side, primary rule first
     level_rank: Array | None  # if levels were ordered once, each one's rank, or NaN
     first_level: Array  # each categorical column's place in `level_rank`
-    n_levels: tuple[int, ...] = eqx.field(static=True)
+    n_levels: tuple[int, ...] = static()
 
     @property
     def child(self) -> Array:

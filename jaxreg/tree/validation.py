@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,6 +13,7 @@ from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, 
 from jaxreg._numerics.inputs import as_target, check_choice
 from jaxreg._numerics.loops import discrete
 from jaxreg._numerics.precision import weighted_deviation
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import fold_numbers, select_simplest
 from jaxreg._numerics.status import first_failure
 from jaxreg.tree import fitting, pruning
@@ -22,7 +22,7 @@ from jaxreg.tree.model import NO_LIMIT, Tree
 from jaxreg.tree.sweeps import Shape
 
 
-class CpTable(eqx.Module):
+class CpTable(Record):
     """One row per subtree, smallest first. The first `n_rows` are in use; the rest repeat the last.
 
     A row's tree is the best one from its own `cp` up to that of the row before. Errors are
