@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import jax
@@ -11,12 +12,11 @@ import numpy as np
 from jaxreg._numerics import loops
 from jaxreg._numerics.chunks import chunk_rows
 from jaxreg._numerics.compiling import ONE_CORE, compiled
-from jaxreg.estimators._runtime import aligned_empty, training_size
+from jaxreg.estimators._runtime import aligned_empty, to_numpy, training_size
 from jaxreg.estimators._threads import map_in_order
+from jaxreg.estimators._windows import CHUNKS, Window, map_window, reduce_window, window_on
 from jaxreg.linear.rows import FRAME_ROWS, Chunk, DeviceRows, Frame, frame_of
 from jaxreg.linear.scaling import Problem, is_wide, problem_of
-
-_CHUNKS_PER_TASK = 8
 
 
 @dataclass(frozen=True)
@@ -72,32 +72,48 @@ class HostRows:
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any
     ) -> Any:
-        return reduce(
-            merge,
-            self._map_runs(lambda chunks: reduce(merge, _in_turn(function, chunks, arguments))),
-        )
+        def of_run(run: range) -> Any:
+            if window := self._window(run):
+                return jax.block_until_ready(reduce_window(window, arguments, function, merge))
+            return reduce(merge, self._in_turn(run, function, arguments))
+
+        return reduce(merge, map_in_order(of_run, self._runs(), self.n_jobs))
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
+        def of_run(run: range) -> Any:
+            if window := self._window(run):
+                return np.asarray(map_window(window, arguments, function))[: len(run)]
+            return to_numpy(list(self._in_turn(run, function, arguments)))
+
         result, filled = None, 0
-        for run in self._map_runs(lambda chunks: list(_in_turn(function, chunks, arguments))):
-            for values in map(np.asarray, run):
-                if result is None:
-                    result = aligned_empty((self.n_rows, *values.shape[1:]), values.dtype)
-                result[filled : filled + len(values)] = values[: self.n_rows - filled]
-                filled += len(values)
+        for values in chain.from_iterable(map_in_order(of_run, self._runs(), self.n_jobs)):
+            if result is None:
+                result = aligned_empty((self.n_rows, *values.shape[1:]), values.dtype)
+            result[filled : filled + len(values)] = values[: self.n_rows - filled]
+            filled += len(values)
         assert result is not None
         return result
 
-    def _map_runs(self, function: Callable[[Iterator[Chunk]], Any]) -> Iterator[Any]:
-        """Runs of chunks are fixed, so that sums do not depend on the number of threads."""
-        size = self._chunk_size()
-        starts = range(0, max(self.n_rows, 1), size)
-        runs = [starts[i : i + _CHUNKS_PER_TASK] for i in range(0, len(starts), _CHUNKS_PER_TASK)]
+    def _runs(self) -> list[range]:
+        """The chunks' starts in fixed runs, so that sums do not depend on the number of threads."""
+        starts = range(0, max(self.n_rows, 1), self._chunk_size())
+        if len(starts) <= CHUNKS:
+            return [starts]
+        # No window reaches the table's ends.
+        inner = [starts[1:-1][i : i + CHUNKS] for i in range(0, len(starts) - 2, CHUNKS)]
+        return [starts[:1], *inner, starts[-1:]]
 
-        def of_run(run: range) -> Any:
-            return function(self._chunk(start, size) for start in run)
+    def _window(self, run: range) -> Window | None:
+        return window_on(Chunk(self.X, self.Y, self.weights), run) if self.index is None else None
 
-        return map_in_order(of_run, runs, self.n_jobs)
+    def _in_turn(self, run: range, function: Callable[..., Any], arguments: Any) -> Iterator[Any]:
+        """A chunk is copied while the one before is worked on. Waiting keeps no more in memory."""
+        result = None
+        for start in run:
+            chunk = self._chunk(start, run.step)
+            jax.block_until_ready(result)
+            result = function(chunk, *arguments)
+            yield result
 
     def _chunk_size(self) -> int:
         return min(chunk_rows(self.shape[1], from_host=True), training_size(self.n_rows))
@@ -116,17 +132,6 @@ class HostRows:
             part[n_real:] = 0
             parts.append(part)
         return Chunk(*parts)
-
-
-def _in_turn(
-    function: Callable[..., Any], chunks: Iterator[Chunk], arguments: tuple[Any, ...]
-) -> Iterator[Any]:
-    """A chunk is copied while the one before is worked on. Waiting keeps no more in memory."""
-    result = None
-    for chunk in chunks:
-        jax.block_until_ready(result)
-        result = function(chunk, *arguments)
-        yield result
 
 
 @partial(compiled, options=ONE_CORE)

@@ -18,7 +18,7 @@ from jaxreg.estimators._program_cache import release_if_crowded
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
-_ALIGNMENT = 64  # bytes; JAX reads host memory so aligned without copying it
+ALIGNMENT = 64  # bytes; JAX reads host memory so aligned without copying it
 _WORTH_PLACING = 1 << 20  # bytes
 _LONG_ENOUGH_TO_COMPILE = 0.4  # seconds; quicker calls skip the check
 _QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
@@ -54,10 +54,14 @@ def raise_on_failure(status: Any) -> None:
             raise ValueError(Status(code).message)
 
 
+def misalignment(values: np.ndarray) -> int:
+    return values.__array_interface__["data"][0] % ALIGNMENT
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(n_bytes + _ALIGNMENT, np.uint8)
-    skip = -memory.__array_interface__["data"][0] % _ALIGNMENT
+    memory = np.empty(n_bytes + ALIGNMENT, np.uint8)
+    skip = -misalignment(memory) % ALIGNMENT
     return memory[skip : skip + n_bytes].view(dtype).reshape(shape)
 
 

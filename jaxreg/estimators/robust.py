@@ -16,7 +16,7 @@ from jaxreg.linear.model import LinearFit
 from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.losses import Loss, PiecewiseLinear
 
-_COPIED_BYTES = 1 << 26
+_COPIED_BYTES = 1 << 23
 
 
 class _AnyLoss(LinearRegressor):

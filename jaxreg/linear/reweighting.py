@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.medians import NORMAL_MAD, least_scale, median_magnitude
 from jaxreg._numerics.penalty import Penalty
@@ -21,6 +22,7 @@ from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, Reweighting
 
 _MOST_HALVINGS = 40
+_NEAR, _LONGEST_STRETCH, _MOST_STRETCHED = 0.01, 8, 100
 
 
 class _State(NamedTuple):
@@ -29,6 +31,8 @@ class _State(NamedTuple):
     settled: Array
     n_iter: Array
     pinned: Array  # a ridge penalty that holds redundant columns at 0
+    move: Array  # in the residuals over the scale, that the last fit asked for
+    stretch: Array  # how far that move was taken
 
 
 def solve(
@@ -51,9 +55,12 @@ def solve(
         fit = squared.solve(reweighted, problem, shared, False, method, max_iter, state.fit.coef)
         residual = rows.map(_residuals, fit)
         new = _advanced(state, fit, residual, problem.scaling, weights, working, penalty, loss, s)
-        return new if method.has_corners or problem.gram is None else _pinning(new, problem)
+        if method.has_corners or problem.gram is None:
+            return new
+        pinned, settled = _pinning(new, problem)
+        return new._replace(pinned=pinned, settled=settled)
 
-    fit, _, settled, n_iter, _ = rows.repeat(
+    fit, _, settled, n_iter, *_ = rows.repeat(
         lambda s: ~s.settled & (s.n_iter <= max_iter), iterate, start
     )
     status = first_failure(
@@ -68,12 +75,14 @@ def solve(
 def _start(y: Array, weights: Array, penalty: Penalty) -> tuple[_State, Array]:
     zeros, none = jnp.zeros_like(penalty.l1), jnp.int32(0)
     blank = LinearFit(zeros[None], zeros[:1], zeros, zeros[0], zeros > 0, none, none, none)
-    start = _State(blank, jnp.zeros_like(y), jnp.bool(False), none, zeros)
+    start = _State(
+        blank, jnp.zeros_like(y), jnp.bool(False), none, zeros, 0 * weights, 1 + zeros[0]
+    )
     return start, least_scale(y, weights)
 
 
 @compiled
-def _pinning(state: _State, problem: Problem) -> _State:
+def _pinning(state: _State, problem: Problem) -> tuple[Array, Array]:
     """Collinear columns would need an SVD at every step. Pinned, only the first and last do."""
     p = len(state.pinned)
 
@@ -84,7 +93,7 @@ def _pinning(state: _State, problem: Problem) -> _State:
 
     is_deficient = (state.n_iter == 1) & (state.fit.status == Status.RANK_DEFICIENT)
     pinned = lax.cond(is_deficient, pins, lambda: state.pinned * ~state.settled)
-    return state._replace(pinned=pinned, settled=state.settled & ~state.pinned.any())
+    return pinned, state.settled & ~state.pinned.any()
 
 
 @compiled
@@ -115,7 +124,7 @@ def _reweighted(
 
 @compiled
 def _residuals(chunk: Chunk, fit: LinearFit) -> Array:
-    fitted = jnp.sum((chunk.X - fit.origin) * fit.coef, axis=1)
+    fitted = dot(chunk.X - fit.origin, fit.coef[0])
     return jnp.where(chunk.weights > 0, (chunk.Y[:, 0] - fit.level[0]) - fitted, 0)
 
 
@@ -138,12 +147,27 @@ def _advanced(
     )
     is_small = change <= sum_tolerance(scale.dtype) * (8 * scale + rounding)
     settled = jnp.isnan(change) | (is_small & ~is_first)
-    new = _State(fit, residual, settled, state.n_iter + 1, state.pinned)
-    if not isinstance(loss, Reweighting):
+    new = state._replace(fit=fit, residual=residual, settled=settled, n_iter=state.n_iter + 1)
+    if isinstance(loss, Reweighting):
+        move = (residual - state.residual) / scale
+        stretch = jnp.where(change < _NEAR * scale, _stretch(state, move, working), 1)
+        new = new._replace(move=move, stretch=stretch)
+        residual += jnp.where(stretch > 1, (stretch - 1) * scale * move, 0)
+    else:
         fit, residual = lax.cond(
             is_first, lambda: new[:2], lambda: _backtrack(state, new, loss, penalty, weights, scale)
         )
     return new._replace(fit=replace(fit, scale=scale), residual=residual)
+
+
+def _stretch(state: _State, move: Array, weights: Array) -> Array:
+    """Near the end each move is a steady share of the last, so a longer one saves many (Aitken)."""
+    before, both, now = (
+        dot(weights * a, b) for a, b in ((state.move, state.move), (state.move, move), (move, move))
+    )
+    wanted = state.stretch * (before - both) / (before - 2 * both + now)
+    is_steady = (now < before) & (state.n_iter < _MOST_STRETCHED) & jnp.isfinite(wanted)
+    return jnp.where(is_steady, jnp.clip(wanted, 1, _LONGEST_STRETCH), 1)
 
 
 def _backtrack(

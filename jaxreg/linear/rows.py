@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import cross_products, dot
 from jaxreg._numerics.chunks import reduce_chunks
-from jaxreg._numerics.compiling import ONE_CORE, compiled, materialize
+from jaxreg._numerics.compiling import compiled, materialize
 from jaxreg._numerics.precision import binary_scale
 from jaxreg._numerics.sharding import SPLIT, mesh_of, on_shards
 
@@ -129,18 +129,13 @@ def frame_of(sample: Chunk) -> Frame:
     return Frame(origin, jax.vmap(binary_scale, 1)(sizes))
 
 
-@partial(compiled, static="diagonal", options=ONE_CORE)
+@partial(compiled, static="diagonal")
 def moments(chunk: Chunk, frame: Frame, diagonal: bool = False) -> Moments:
-    weights, weight = chunk.weights, chunk.weights.sum()
+    values, weight = materialize(frame.measure(chunk)), chunk.weights.sum()
+    mean = dot(chunk.weights, values) / jnp.where(weight > 0, weight, 1)
     if diagonal:
-        values = materialize(frame.measure(chunk))
-        mean = dot(weights, values) / jnp.where(weight > 0, weight, 1)
-        return Moments(weight, mean, dot(weights, materialize((values - mean) ** 2)))
-    # With rows last, narrow tables fill the vector lanes too.
-    columns = materialize(frame.measure(chunk).T)
-    mean = dot(columns, weights) / jnp.where(weight > 0, weight, 1)
-    centred = materialize((columns - mean[:, None]) * materialize(jnp.sqrt(weights)))
-    return Moments(weight, mean, dot(centred, centred.T))
+        return Moments(weight, mean, dot(chunk.weights, materialize((values - mean) ** 2)))
+    return Moments(weight, mean, cross_products((values - mean) * jnp.sqrt(chunk.weights)[:, None]))
 
 
 @compiled

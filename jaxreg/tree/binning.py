@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.compiling import compiled, keeps_barriers
+from jaxreg._numerics.compiling import compiled, keeps_barriers, materialize
 from jaxreg._numerics.indexing import (
     arange,
     as_words,
@@ -243,15 +243,15 @@ def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
     n_halvings = (max(len(bin_number), *layout.n_levels) - 1).bit_length()
 
     def encode_rows(X: Array, lowest: Array, rows: Array) -> Array:
-        values = take(X, rows)
+        values = materialize(take(X, rows).T)  # A short last axis would compile to branches.
 
         def halve(done: Array, code: Array) -> Array:
-            step = jnp.minimum(jnp.int32(1) << (n_halvings - 1 - done), last_bin - code)
+            step = jnp.minimum(jnp.int32(1) << (n_halvings - 1 - done), last_bin[:, None] - code)
             return code + step * (take(lowest, code + step) <= values)
 
-        start = jnp.broadcast_to(first_bin, values.shape)
+        start = jnp.broadcast_to(first_bin[:, None], values.shape)
         codes = lax.fori_loop(jnp.int32(0), jnp.int32(n_halvings), halve, start)
-        codes = jnp.where(jnp.isnan(values), layout.first_cell, codes)
+        codes = jnp.where(jnp.isnan(values), layout.first_cell[:, None], codes).T
         return codes.astype(layout.code_dtype)[:, stored_columns(X.shape[1])]
 
     def encode_shard(X: Array, lowest: Array) -> Array:
