@@ -65,18 +65,18 @@ def _first_run(name: str, contender: str) -> dict[str, Any]:
         return {"missing": f"the Python package {error.name}"}
     except MissingPeerError as error:
         return {"missing": str(error)}
-    resident = _reset_peak_memory()
+    resident = reset_peak_memory()
     seconds, result = _timed()
-    peak = _peak_memory()
+    peak = peak_memory()
     found = {"first_seconds": seconds, "error": _work.error(result)}
     if isinstance(result, SelfTimed):
         return found
     del result
     found |= {"process_mib": peak, "added_mib": peak - resident}
     if contender == OURS:  # As with the time, compilation is counted apart.
-        resident = _reset_peak_memory()
+        resident = reset_peak_memory()
         _work.run()
-        found |= {"added_mib": _peak_memory() - resident, "x_mib": 8 * data.X.size / 2**20}
+        found |= {"added_mib": peak_memory() - resident, "x_mib": 8 * data.X.size / 2**20}
     return found
 
 
@@ -91,7 +91,7 @@ def _seconds() -> float:
     return _timed()[0]
 
 
-def _peak_memory() -> float:
+def peak_memory() -> float:
     """MiB resident at most since the last reset. Only Linux can reset it, so elsewhere NaN."""
     if sys.platform != "linux":
         return math.nan
@@ -99,10 +99,10 @@ def _peak_memory() -> float:
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
-def _reset_peak_memory() -> float:
+def reset_peak_memory() -> float:
     if sys.platform == "linux":
         gc.collect()
         # Freed memory that the allocator kept would hide what the next call needs.
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         Path("/proc/self/clear_refs").write_text("5")
-    return _peak_memory()
+    return peak_memory()

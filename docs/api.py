@@ -52,7 +52,7 @@ def _row(name: str, item: Any) -> str:
 
 def page() -> str:
     lines = ["# API reference", "", "`help()` on any name describes its arguments and attributes."]
-    sections = {"jaxreg": (jaxreg, ["save", "load"])}
+    sections = {"jaxreg": (jaxreg, ["save", "load", "enable_cache"])}
     for name in MODULES:
         module = getattr(jaxreg, name)
         sections[module.__name__] = module, module.__all__

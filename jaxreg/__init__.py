@@ -5,11 +5,13 @@ from types import ModuleType
 
 from jaxreg import devices, ensemble, kernel, linear, losses, nonlinear, selection, tree
 from jaxreg._numerics.status import Status
+from jaxreg.cache import enable_cache
 from jaxreg.storage import load, save
 
 __all__ = [
     "Status",
     "devices",
+    "enable_cache",
     "ensemble",
     "kernel",
     "linear",

@@ -97,6 +97,18 @@ def stretched(a, b):
     return jnp.linalg.norm((a - b) * STRETCH)
 
 
+@pytest.mark.filterwarnings("ignore::jaxreg.estimators.SparseWindowWarning")
+@pytest.mark.parametrize("kernel", ["uniform", "tricube"])
+def test_lists_of_neighbours_equal_plain_least_squares_with_and_without_ties(kernel):
+    settings = {"kernel": kernel, "n_neighbors": 25}
+    for rows, queries in ((X, QUERIES), (np.round(X * 3), np.round(QUERIES * 3))):
+        model = KernelRegression(**settings).fit(rows, Y, W)
+        expected = smoother_matrix(rows, W, queries, **settings) @ Y
+        assert_allclose(model.predict(queries), expected, atol=1e-9)
+        errors = (Y - left_out(rows, Y, W, **settings)) ** 2
+        assert_allclose(model.loo_error(), np.average(errors, weights=W))
+
+
 def test_own_kernel_and_metric_and_pickling():
     model = KernelRegression(bell, 0.6, metric=stretched).fit(X, Y)
     expected = KernelRegression(bandwidth=0.6 / STRETCH).fit(X, Y).predict(QUERIES)

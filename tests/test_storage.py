@@ -54,7 +54,7 @@ def test_every_estimator_survives_a_file_and_pickle_and_joblib(name, path):
     jaxreg.save(model, path)
     joblib.dump(model, path.with_suffix(".joblib"))
     loaded = jaxreg.load(path, **functions_for(name))
-    assert vars(loaded).keys() == vars(model).keys()
+    assert vars(loaded).keys() == vars(model).keys() - {"_ready"}  # a smoother's cache
     for copy in (
         loaded,
         pickle.loads(pickle.dumps(model)),

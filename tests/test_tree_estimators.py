@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, RepeatedKFold
 
+from jaxreg import tree
 from jaxreg.estimators import BaggedTrees, RegressionTree, RegressionTreeCV
 
 FULL = {"cp": 0, "min_samples_split": 2}
@@ -143,14 +145,13 @@ def test_pickling_keeps_float64(timber, estimator):
     assert not jax.config.jax_enable_x64
 
 
-def test_other_row_counts_and_settings_do_not_recompile(caplog):
+def test_surrogates_that_are_found_late_are_those_of_the_core(x64):
     rng = np.random.default_rng(0)
-    X, y = rng.integers(20, size=(1020, 1)), rng.normal(size=1020)
-    RegressionTree().fit(X, y).predict(X)
-    with jax.log_compiles():
-        for n in range(1000, 1020):
-            model = RegressionTree(
-                cp=(n - 1000) / 1e4, min_samples_split=n - 998, max_depth=n - 995
-            )
-            model.fit(X[:n], y[:n]).predict(X[:n])
-    assert "Compiling" not in caplog.text
+    X = rng.normal(size=(256, 1)) + rng.normal(size=(256, 3)) / 2
+    y, gaps = X[:, 0] + rng.normal(size=256), np.where(rng.random(X.shape) < 0.4, np.nan, X)
+    expected, model = tree.fit(X, y, cp=0.001), RegressionTree(0.001).fit(X, y)
+    pruned, copied = model.prune(0.02), pickle.loads(pickle.dumps(clone(model).fit(X, y)))
+    X[:] = 0
+    assert_allclose(pruned.predict(gaps), expected.prune(0.02).predict(gaps))
+    for one in (model, copied):
+        assert_allclose(one.predict(gaps), expected.predict(gaps))

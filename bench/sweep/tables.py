@@ -40,11 +40,11 @@ def gaps(n_rows: int) -> Table:
     return Table(np.where(np.random.default_rng(3).random(X.shape) < 0.3, np.nan, X), y)
 
 
-def levels(n_rows: int) -> Table:
-    """Two text columns, of 6 and of 200 labels."""
+def levels(n_rows: int, n_places: int = 200) -> Table:
+    """Two text columns, of 6 and of `n_places` labels."""
     (X, y), rng = uneven(n_rows, 5), np.random.default_rng(4)
     frame = pd.DataFrame(X, columns=list("abcde"))
-    for name, count in (("kind", 6), ("place", 200)):
+    for name, count in (("kind", 6), ("place", n_places)):
         codes = rng.integers(count, size=n_rows)
         frame[name], y = np.char.add(name, codes.astype(str)), y + rng.normal(size=count)[codes]
     return Table(frame, y)

@@ -7,10 +7,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
-import platformdirs
 import typer
 from rich.console import Console
+
+from jaxreg.cache import enable_cache
 
 app = typer.Typer(
     add_completion=False,
@@ -162,11 +162,8 @@ def _check_output(out: Path | None, *inputs: Path) -> None:
 
 
 def main() -> None:
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update(
-            "jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxreg") / "jax")
-        )
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if os.environ.get("JAX_COMPILATION_CACHE_DIR") != "":
+        enable_cache()
     shown: set[str] = set()
 
     def show_once(message: Any, *_: Any, **__: Any) -> None:

@@ -67,7 +67,9 @@ class Folds:
         def of_number(number: int) -> LinearFit:
             arguments = problem(number), unit, standardize, alphas, starts[number], max_iter
             fits = squared.with_enough_room(
-                lambda size: penalized.solve_path(*arguments, max_active=size), room
+                lambda size: penalized.solve_path(*arguments, max_active=size),
+                room,
+                self.rows.shape[1],
             )
             return to_numpy(fits)
 

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 ALIGNMENT = 64  # bytes; JAX reads host memory so aligned without copying it
 _WORTH_PLACING = 1 << 20  # bytes
-_LONG_ENOUGH_TO_COMPILE = 0.4  # seconds; quicker calls skip the check
+_LONG_ENOUGH_TO_COMPILE = 0.01  # seconds; quicker calls skip the check
 _QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
 
 

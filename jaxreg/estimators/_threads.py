@@ -1,19 +1,17 @@
 """Spread tasks over the cores, or over the devices in use."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from operator import length_hint
-from threading import Lock
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import joblib
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from jaxreg._numerics.blas import serial_blas
 from jaxreg.estimators import _placement
 from jaxreg.estimators._progress import tracked
 
@@ -21,25 +19,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _core_count = cache(joblib.cpu_count)
-_libraries = cache(ThreadpoolController)
-_limits: list[Any] = []
-_limits_lock = Lock()
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """BLAS threads spin while they wait, which on busy cores turns seconds into minutes.
-
-    The limit is the whole process's, so the last caller to leave lifts it.
-    """
-    with _limits_lock:
-        _limits.append(None if _limits else _libraries().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _limits_lock:
-            if limit := _limits.pop():
-                limit.restore_original_limits()
 
 
 def map_in_order(

@@ -45,7 +45,7 @@ class _AnyLoss(LinearRegressor):
                 )
             return fitting.solve_rows(rows, *settings, method=replace(method, max_active=size))
 
-        return table, penalty, squared.with_enough_room(run, method.max_active)
+        return table, penalty, squared.with_enough_room(run, method.max_active, rows.shape[1])
 
 
 class RobustRegression(_AnyLoss, WithInference):

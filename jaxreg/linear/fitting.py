@@ -73,7 +73,7 @@ def fit(
             *without_gradient(arguments), max_iter, method=replace(method, max_active=size)
         )
 
-    found = squared.with_enough_room(run, method.max_active)
+    found = squared.with_enough_room(run, method.max_active, X.shape[1])
     if is_traced(arguments):
         found = _differentiable(
             found,
@@ -125,7 +125,7 @@ def path(
         )
 
     found: Any = squared.with_enough_room(
-        run, squared.method_for(X.shape, unit, max_active).max_active
+        run, squared.method_for(X.shape, unit, max_active).max_active, X.shape[1]
     )
     if not is_traced(arguments):
         return found

@@ -99,12 +99,25 @@ def wide_residuals(
     X, Y = problem.design[:, :p], problem.design[:, p:]
     penalty = scaling.scaled_penalty(unit, 0, standardize).l2
     root_share = jnp.sqrt(weights / scaling.weight)
-    # Project out the intercept and any unpenalised columns.
-    free = jnp.column_stack([root_share * intercept, X * (penalty == 0)])
-    sizes, basis = jnp.linalg.eigh(dot(free, free.T))
-    basis *= sizes <= len(X) * jnp.finfo(X.dtype).eps * sizes[-1]
-    reduced = dot(basis.T, X * jnp.where(penalty > 0, lax.rsqrt(penalty), 0))
-    strength, rotation = jnp.linalg.eigh(dot(reduced, reduced.T))
+    constant, stretched = root_share * intercept, X * jnp.where(penalty > 0, lax.rsqrt(penalty), 0)
+    is_free = (penalty == 0) & (scaling.stretch[:p] > 0)
+
+    def beside_free_columns() -> tuple[Array, Array]:
+        free = jnp.column_stack([constant, X * is_free])
+        sizes, basis = jnp.linalg.eigh(dot(free, free.T))
+        basis *= sizes <= len(X) * jnp.finfo(X.dtype).eps * sizes[-1]
+        reduced = dot(basis.T, stretched)
+        return basis, dot(reduced, reduced.T)
+
+    def beside_the_intercept() -> tuple[Array, Array]:
+        """Householder's reflection of the constant onto the first axis."""
+        normal, eye = constant.at[0].add(1), jnp.eye(len(X), dtype=X.dtype)
+        basis = eye - jnp.outer(normal, normal / normal[0]) * intercept
+        basis *= 1 - eye[0] * intercept
+        return basis, dot(dot(basis.T, dot(stretched, stretched.T)), basis)
+
+    basis, kernel = lax.cond(is_free.any(), beside_free_columns, beside_the_intercept)
+    strength, rotation = jnp.linalg.eigh(kernel)
     basis = dot(basis, rotation)
     kept = 1 / (jnp.maximum(strength, 0)[:, None] + l2)
     numerator = jnp.tensordot(

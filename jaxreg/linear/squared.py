@@ -1,12 +1,14 @@
 """Penalised weighted least squares, by whichever solver suits it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxreg._numerics.blas import serial_blas
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status
@@ -16,6 +18,8 @@ from jaxreg.linear.rows import Rows
 from jaxreg.linear.scaling import Problem
 
 _LARGEST_WORKING_SET = 16384
+# Up to here factorisations are brief, and the products between them need the cores.
+_LARGEST_SERIAL_SET = 1280
 
 
 @dataclass(frozen=True)
@@ -51,16 +55,18 @@ def solve(
             problem, penalty, standardize, start, max_iter, max_active=size
         ),
         method.max_active,
+        rows.shape[1],
     )
 
 
-def with_enough_room(run: Callable[[int], LinearFit], size: int) -> LinearFit:
+def with_enough_room(run: Callable[[int], LinearFit], size: int, n_columns: int) -> LinearFit:
     """`run(size)`, and outside `jit` again with a larger working set until one is large enough."""
+    most = min(n_columns, _LARGEST_WORKING_SET)
     while True:
-        fit = run(size)
-        most = min(fit.coef.shape[-1], _LARGEST_WORKING_SET)
-        if size >= most or is_traced(fit):
-            return fit
-        if int(jax.block_until_ready(fit.status)) != Status.TOO_MANY_ACTIVE:
-            return fit
+        with serial_blas() if size <= _LARGEST_SERIAL_SET and size < n_columns else nullcontext():
+            fit = run(size)
+            if size >= most or is_traced(fit):
+                return fit
+            if int(jax.block_until_ready(fit.status)) != Status.TOO_MANY_ACTIVE:
+                return fit
         size = min(2 * size, most)

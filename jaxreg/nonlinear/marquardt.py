@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.indexing import either
+from jaxreg._numerics.indexing import arange, either
 from jaxreg._numerics.status import Status
 from jaxreg.nonlinear import problem, steps
 from jaxreg.nonlinear.problem import Case, Point, Task, Units
@@ -18,9 +18,10 @@ from jaxreg.nonlinear.steps import Step, Verdict
 
 # An attempt that fails is followed by another from the same start: one that damps relative
 # changes, so that a faint parameter cannot run away, and then one on a tight rein.
-_BOLD, _RELATIVE = 0, 1
+_BOLD, _RELATIVE, _REINED = 0, 1, 2
 _FIRST_DAMPING = (1e-3, 1.0, 1e-3)
 _MEMORY = 0.5
+_MOST_SUSPECTS, _SUSPICION = 6, 1e3
 _MOST_REJECTIONS, _MOST_PLAIN_STEPS, _PLAIN_TOLERANCE = 12, 50, 1e-2
 _STALL_ALLOWANCE = 1e3
 
@@ -112,6 +113,12 @@ def _try(task: Task, case: Case, state: State) -> State:
     point, verdict, widths = either(
         is_taken, (new, verdict, widths), (old, state.verdict, state.widths)
     )
+    # Shorter steps alone would end at the edge of the model's domain. So the last attempt damps
+    # one parameter at a time, until the others can move along that edge.
+    is_outside = (state.attempt == _REINED) & ~new.is_finite & (n_rejections <= _MOST_SUSPECTS)
+    suspect = arange(len(z)) == state.n_iter % len(z)
+    widths *= jnp.where(is_outside & suspect, _SUSPICION, 1)
+    damping = jnp.where(is_outside & ~state.is_fresh, state.damping, damping)
     return state._replace(
         point=point,
         verdict=verdict,
