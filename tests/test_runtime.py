@@ -5,6 +5,7 @@ import sys
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
@@ -42,6 +43,26 @@ def test_of_twenty_fits_with_other_row_counts_and_settings_only_the_first_compil
             clone(model).set_params(**settings).fit(X[rows], y[rows]).predict(X[rows])
         compiling += [k] * ("Compiling" in caplog.text)
     assert compiling in ([], [0])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "model",
+    [est.LinearRegression(), est.RidgeCV(), est.LassoCV(alphas=5), est.RobustRegression()],
+    ids=name_of,
+)
+def test_the_columns_that_pad_many_levels_leave_no_trace(model):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=200), "kind": pd.Categorical(np.arange(200) % 34)})
+    y = frame["x"] + np.arange(200) % 34 / 10 + rng.normal(size=200)
+    has_summary = hasattr(model, "summary")
+    one_hot = pd.get_dummies(frame, drop_first=has_summary, dtype=float)
+    found, expected = (clone(model).fit(rows, y) for rows in (frame, one_hot))
+    assert_allclose(found.predict(frame), expected.predict(one_hot), atol=1e-8)
+    for name in {"coef_", "coef_path_", "column_sd_", "alphas_", "rank_"} & vars(expected).keys():
+        assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-8)
+    if has_summary:
+        assert_allclose(found.summary().se, expected.summary().se)
 
 
 def test_a_second_process_compiles_nothing(tmp_path):

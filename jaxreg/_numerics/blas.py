@@ -1,13 +1,14 @@
 """Limit the threads of the BLAS behind XLA's factorisations on a CPU."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from threading import Lock
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+_BRIEF_ORDERS = range(64, 1281)  # Smaller ones start no threads, and larger ones gain by them.
 _limits: list[Any] = []
 _limits_lock = Lock()
 
@@ -33,3 +34,8 @@ def serial_blas() -> Iterator[None]:
         with _limits_lock:
             if limit := _limits.pop():
                 limit.restore_original_limits()
+
+
+def blas_between_products(order: int) -> AbstractContextManager[None]:
+    """For factorisations of this order that alternate with XLA's products, which need the cores."""
+    return serial_blas() if order in _BRIEF_ORDERS else nullcontext()

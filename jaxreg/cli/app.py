@@ -1,5 +1,6 @@
 """The commands and their options. Heavy libraries load only once a command runs."""
 
+import gc
 import os
 import sys
 import warnings
@@ -177,3 +178,5 @@ def main() -> None:
     except (ValueError, OSError, MemoryError) as error:
         typer.echo(f"Error: {' '.join(str(error).split())}", err=True)
         raise SystemExit(1) from None
+    finally:
+        gc.freeze()  # Collecting JAX's objects on the way out would take a third of a second.

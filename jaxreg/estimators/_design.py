@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg._numerics.indexing import round_up
 from jaxreg.estimators._columns import Columns, listed
 
 UNSEEN = -1.0
 _LARGEST_DESIGN = 8 << 30  # bytes
+_FEWEST_PADDED = 32
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,11 @@ class Design:
     def names(self) -> list[str]:
         return [name for _, name in self.sources]
 
-    def expand(self, codes: np.ndarray) -> np.ndarray:
-        """A label that training never saw counts as the average level."""
+    def expand(self, codes: np.ndarray, *, pad: bool = False) -> np.ndarray:
+        """A label that training never saw counts as the average level.
+
+        Resamples lack different rare levels. `pad` adds columns of 0, so that they share programs.
+        """
         if not self.columns.named or all(shares is None for shares in self.level_shares):
             return codes
         refuse_gaps(self.columns, codes)
@@ -56,7 +61,7 @@ class Design:
                 f"Drop {longest.name!r}, which has {len(longest.levels):,} levels, or merge its "
                 "rare ones."
             )
-        matrix, start = np.zeros((len(codes), width)), 0
+        matrix, start = np.zeros((len(codes), _padded_width(width) if pad else width)), 0
         for values, first, shares in zip(
             codes.T, self.first_levels, self.level_shares, strict=True
         ):
@@ -93,6 +98,10 @@ class Design:
                 "by name."
             )
         return np.array([default if value is None else value for value in setting], float)
+
+
+def _padded_width(width: int) -> int:
+    return width if width < _FEWEST_PADDED else round_up(width, 8)
 
 
 def learn(

@@ -1,6 +1,7 @@
 """What the linear estimators share."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class RankWarning(UserWarning):
 
 class Table(NamedTuple):
     design: Design
-    rows: HostRows
+    rows: HostRows  # with columns of 0 after the design's own
     is_single: bool  # whether y is one-dimensional
 
 
@@ -62,7 +63,13 @@ class LinearRegressor(NumericRegressor):
     def _table(self, X: Any, y: Any, sample_weight: Any, *, contrasts: bool) -> Table:
         intercept = check_flag("fit_intercept", self.fit_intercept)
         design, matrix, y, weights = self._encode_training(
-            X, y, sample_weight, contrasts=contrasts, intercept=intercept, check_gaps=False
+            X,
+            y,
+            sample_weight,
+            contrasts=contrasts,
+            intercept=intercept,
+            check_gaps=False,
+            pad=True,
         )
         if matrix.shape[1] == 0:
             raise ValueError(
@@ -78,8 +85,9 @@ class LinearRegressor(NumericRegressor):
         n_jobs = getattr(self, "n_jobs", None) or -1
         return Table(design, HostRows(matrix, y.reshape(len(y), -1), weights, n_jobs), y.ndim == 1)
 
-    def _penalty(self, design: Design, l1: float, l2: float) -> Penalty:
+    def _penalty(self, table: Table, l1: float, l2: float) -> Penalty:
         """Per encoded column, with whichever of `penalty_factor`, `bounds` and `positive` exist."""
+        design = table.design
         factor = design.per_column(getattr(self, "penalty_factor", None), "penalty_factor", 1)
         if not np.all((factor >= 0) & np.isfinite(factor)):
             raise ValueError(
@@ -100,11 +108,18 @@ class LinearRegressor(NumericRegressor):
                 f"The bounds of {design.names[j]!r} are crossed: ({lower[j]}, {upper[j]}). "
                 "Give lower <= upper."
             )
+        if n_spare := table.rows.shape[1] - design.width:
+            factor, lower, upper = (
+                np.append(values, [filler] * n_spare)
+                for values, filler in ((factor, 1), (lower, -np.inf), (upper, np.inf))
+            )
         return Penalty(l1 * factor, l2 * factor, lower, upper)
 
     def _store(self, table: Table, fit: LinearFit) -> None:
         """Keep a fit with one row of coefficients per target, or raise on its status."""
         fit, names = to_numpy(fit), table.design.names
+        if len(names) < table.rows.shape[1]:
+            fit = _without_padding(fit, len(names))
         self._report(table, fit.status, [names[j] for j in np.flatnonzero(fit.collinear)])
         if table.is_single:
             fit = single_target(fit)
@@ -137,3 +152,16 @@ class LinearRegressor(NumericRegressor):
             warnings.warn(message, RankWarning, stacklevel=5)
         else:
             raise_on_failure(status)
+
+
+def _without_padding(fit: LinearFit, width: int) -> LinearFit:
+    collinear = fit.collinear[:width]
+    is_padding_to_blame = fit.status == Status.RANK_DEFICIENT and not collinear.any()
+    return replace(
+        fit,
+        coef=fit.coef[:, :width],
+        origin=fit.origin[:width],
+        collinear=collinear,
+        rank=np.minimum(fit.rank, width),
+        status=np.int32(Status.OK) if is_padding_to_blame else fit.status,
+    )

@@ -77,7 +77,9 @@ class WithInference(LinearRegressor):
         rows = table.rows
         has_inference = is_plain and table.is_single
         self._kept = (
-            (KeptMatrix(rows.X), rows.Y.copy(), rows.weights.copy()) if has_inference else None
+            (KeptMatrix(rows.X[:, : table.design.width]), rows.Y.copy(), rows.weights.copy())
+            if has_inference
+            else None
         )
 
     @property

@@ -28,11 +28,12 @@ class NumericRegressor(Regressor):
         contrasts: bool = False,
         intercept: bool = True,
         check_gaps: bool = True,
+        pad: bool = False,
     ) -> Encoded:
         """Without `check_gaps`, the caller's own sums must find them."""
         columns, codes, y, weights = self._check_training(X, y, sample_weight, unseen=UNSEEN)
         design = _design.learn(columns, codes, weights, contrasts=contrasts, intercept=intercept)
-        matrix = design.expand(codes)
+        matrix = design.expand(codes, pad=pad)
         if check_gaps or not weights.all():  # Sums skip rows of weight 0.
             _design.refuse_gaps(columns, codes)
         return Encoded(design, matrix, y, weights)

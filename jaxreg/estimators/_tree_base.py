@@ -8,6 +8,7 @@ import numpy as np
 from jaxreg._numerics.indexing import ceil_divide, round_up
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.estimators._base import Regressor, Training, check_integer, check_non_negative
+from jaxreg.estimators._columns import Columns
 from jaxreg.estimators._runtime import aligned_copy, padded, training_size
 from jaxreg.tree import binning, fitting
 from jaxreg.tree.binning import Binned, MaxBins
@@ -36,16 +37,20 @@ class TreeRegressor(Regressor):
         return tags
 
     def _check_queries(self, X: Any) -> tuple[np.ndarray, bool]:
-        """The matrix, and whether it has gaps."""
+        """The matrix, and whether routing must allow for gaps, as it always does with levels."""
         self._check_fitted()
         matrix = self._columns.encode(X, type(self).__name__)
-        if has_gaps := not np.isfinite(matrix).all():
-            self._columns.refuse_infinity(matrix)
-        return matrix, has_gaps
+        has_levels = self._columns.named and any(c.levels for c in self._columns.items)
+        return matrix, _has_gaps(self._columns, matrix) or has_levels
 
     def _sample(self, training: Training) -> Sample:
         check_choice("missing", self.missing, fitting.MISSING_RULES)
-        training.columns.refuse_infinity(training.X)
+        has_gaps = _has_gaps(training.columns, training.X)
+        if has_gaps:
+            # A label that only rows of weight 0 carry became a gap. Routing handles that anyway,
+            # and resamples of one table then share a program.
+            gaps, is_numeric = np.isnan(training.X), [not c.levels for c in training.columns.items]
+            has_gaps = bool(gaps[:, is_numeric].any() or gaps[training.weights > 0].any())
         size = training_size(len(training.y))
         X, y, weights = (padded(values, size) for values in training[1:])
         # Spare levels cost nothing, and let similar tables share a compiled program.
@@ -56,7 +61,13 @@ class TreeRegressor(Regressor):
             for column in training.columns.items
         )
         used = aligned_copy(training.weights > 0, size)
-        return Sample(binning.bin_checked(X, used, n_levels, self.max_bins), y, weights)
+        return Sample(binning.bin_checked(X, used, n_levels, self.max_bins, has_gaps), y, weights)
+
+
+def _has_gaps(columns: Columns, matrix: np.ndarray) -> bool:
+    if has_gaps := not np.isfinite(matrix).all():
+        columns.refuse_infinity(matrix)
+    return has_gaps
 
 
 def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Limits:

@@ -96,7 +96,7 @@ class ElasticNetCV(SquaredLoss):
         )
         folds = Folds(rows, splits, bool(self.fit_intercept))
         self._report(table, folds.whole.scaling.status(rows.shape[1]), [])
-        units = [self._penalty(table.design, ratio, 1 - ratio) for ratio in ratios]
+        units = [self._penalty(table, ratio, 1 - ratio) for ratio in ratios]
         curves, last_fits = zip(*(self._curve(table, folds, unit) for unit in units), strict=True)
 
         winner = int(np.argmin([curve.error.min() for curve in curves]))
@@ -107,8 +107,11 @@ class ElasticNetCV(SquaredLoss):
         )
         self._store_with_gap(table, units[winner].times(curve.alphas[row]), folds.whole, fit)
         self.alpha_, self.l1_ratio_ = float(curve.alphas[row]), ratios[winner]
-        self.path_alphas_, self.coef_path_ = curve.alphas, curve.detail["coef"]
-        self.column_sd_ = np.array(folds.whole.scaling.deviation)[:-1]
+        self.path_alphas_, self.coef_path_ = (
+            curve.alphas,
+            curve.detail["coef"][:, : table.design.width],
+        )
+        self.column_sd_ = np.array(folds.whole.scaling.deviation)[: table.design.width]
         self.cv_error_, self.cv_error_se_ = (
             curve.detail["by_fold"].mean(axis=1),
             curve.standard_error,

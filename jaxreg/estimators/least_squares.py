@@ -68,7 +68,7 @@ class LinearRegression(ManyTargets, SquaredLoss, WithInference):
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         table = self._table(X, y, sample_weight, contrasts=True)
-        fit = self._solve(table, self._penalty(table.design, 0, 0))
+        fit = self._solve(table, self._penalty(table, 0, 0))
         self._keep(table, fit, is_plain=not self.positive)
         self.rank_ = int(self._fit.rank)
         return self
@@ -141,7 +141,7 @@ def solve_ridge(
     """The fit with one alpha, or each target's with its own."""
     if len(alphas) not in (1, table.rows.Y.shape[1]):
         raise ValueError(f"alpha has {len(alphas)} values. Give one, or one for each target.")
-    unit = model._penalty(table.design, 0, 1 / table.rows.weights.sum())
+    unit = model._penalty(table, 0, 1 / table.rows.weights.sum())
     fits = [model._solve(table, unit.times(alpha), problem) for alpha in alphas]
     if len(fits) == 1:
         return fits[0]
@@ -198,7 +198,7 @@ class ElasticNet(ManyTargets, SquaredLoss):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         alpha, ratio = check_penalty("alpha", self.alpha), check_ratio(self.l1_ratio)
         table = self._table(X, y, sample_weight, contrasts=False)
-        penalty = self._penalty(table.design, alpha * ratio, alpha * (1 - ratio))
+        penalty = self._penalty(table, alpha * ratio, alpha * (1 - ratio))
         problem = table.rows.problem(bool(self.fit_intercept))
         self._store_with_gap(table, penalty, problem, self._solve(table, penalty, problem))
         return self

@@ -79,7 +79,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
         check_choice("scoring", self.scoring or "r2", ("r2", "neg_mean_squared_error"))
         table = self._table(X, y, sample_weight, contrasts=False)
         rows, intercept = table.rows, bool(self.fit_intercept)
-        unit = self._penalty(table.design, 0, 1)
+        unit = self._penalty(table, 0, 1)
         has_closed_form = (
             self.cv is None and self.bounds is None and np.count_nonzero(rows.weights) > 1
         )

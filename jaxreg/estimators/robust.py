@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from jaxreg import losses
+from jaxreg._numerics.blas import blas_between_products
 from jaxreg._numerics.penalty import Penalty
 from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._linear_base import LinearRegressor, Table
@@ -33,7 +34,7 @@ class _AnyLoss(LinearRegressor):
             check_integer("max_iter", self.max_iter, 1),
         )
         table = self._table(X, y, sample_weight, contrasts=not (l1 or l2))
-        penalty, rows = self._penalty(table.design, l1, l2), table.rows
+        penalty, rows = self._penalty(table, l1, l2), table.rows
         settings = penalty, loss, scale, bool(self.fit_intercept), max_iter
         method = squared.method_for(rows.shape, penalty)
 
@@ -45,7 +46,9 @@ class _AnyLoss(LinearRegressor):
                 )
             return fitting.solve_rows(rows, *settings, method=replace(method, max_active=size))
 
-        return table, penalty, squared.with_enough_room(run, method.max_active, rows.shape[1])
+        with blas_between_products(method.max_active):
+            fit = to_numpy(squared.with_enough_room(run, method.max_active, rows.shape[1]))
+        return table, penalty, fit
 
 
 class RobustRegression(_AnyLoss, WithInference):

@@ -1,14 +1,13 @@
 """Penalised weighted least squares, by whichever solver suits it."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxreg._numerics.blas import serial_blas
+from jaxreg._numerics.blas import blas_between_products
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status
@@ -18,8 +17,6 @@ from jaxreg.linear.rows import Rows
 from jaxreg.linear.scaling import Problem
 
 _LARGEST_WORKING_SET = 16384
-# Up to here factorisations are brief, and the products between them need the cores.
-_LARGEST_SERIAL_SET = 1280
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ def with_enough_room(run: Callable[[int], LinearFit], size: int, n_columns: int)
     """`run(size)`, and outside `jit` again with a larger working set until one is large enough."""
     most = min(n_columns, _LARGEST_WORKING_SET)
     while True:
-        with serial_blas() if size <= _LARGEST_SERIAL_SET and size < n_columns else nullcontext():
+        with blas_between_products(size):
             fit = run(size)
             if size >= most or is_traced(fit):
                 return fit

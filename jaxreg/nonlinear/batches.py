@@ -19,6 +19,7 @@ from jaxreg.nonlinear.model import Solution, solution_of
 from jaxreg.nonlinear.problem import Case, Task
 
 _WORK_PER_PIECE, _STEPS_PER_ROUND, _STEPS_PER_LAST_ROUND = 1 << 27, 4, 64
+_NARROWING, _FEWEST_LANES = 64, 512
 
 
 def axes_of(case: Case) -> Any:
@@ -60,9 +61,11 @@ def advance(task: Task, case: Case, state: State) -> State:
         return marquardt.advance(
             task, case, state, max(affordable // 64, 1) if task.is_hinged else affordable
         )
-    n_lanes = lane_count(case)
     unfinished, count = true_positions(~state.is_done)
-    n_steps = jnp.where(count <= n_lanes, _STEPS_PER_LAST_ROUND, _STEPS_PER_ROUND)
+    wide = lane_count(case)
+    # The last few fits must not drag a GPU's many lanes along.
+    narrow = max(wide // _NARROWING, min(wide, _FEWEST_LANES))
+    n_steps = jnp.where(count <= narrow, _STEPS_PER_LAST_ROUND, _STEPS_PER_ROUND)
 
     def in_lanes(place: Array, live: Array, state: State) -> State:
         index = take(unfinished, place)
@@ -71,7 +74,11 @@ def advance(task: Task, case: Case, state: State) -> State:
         after = jax.vmap(marquardt.advance, (None, axes, 0, None))(task, some, before, n_steps)
         return jax.tree.map(lambda old, new: put_where(old, index, new, live), state, after)
 
-    return for_each_tile(count, n_lanes, in_lanes, state)
+    if wide > narrow:
+        is_crowded = count > 4 * narrow
+        state = for_each_tile(count * is_crowded, wide, in_lanes, state)
+        count *= ~is_crowded
+    return for_each_tile(count, narrow, in_lanes, state)
 
 
 @compiled

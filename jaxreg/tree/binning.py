@@ -96,10 +96,15 @@ def bin(
     n_rows, n_columns = X.shape
     levels = _checked_levels(n_levels, n_columns)
     used = np.ones(n_rows, bool) if weights is None else _positive(weights, n_rows)
-    return bin_checked(X, used, levels, max_bins)
+    has_gaps = is_traced(X) or bool(
+        np.isnan(np.min(np.asarray(X))) if is_on_host(X) else jnp.isnan(X).any()
+    )
+    return bin_checked(X, used, levels, max_bins, has_gaps)
 
 
-def bin_checked(X: Any, used: Any, levels: tuple[int, ...], max_bins: MaxBins) -> Binned:
+def bin_checked(
+    X: Any, used: Any, levels: tuple[int, ...], max_bins: MaxBins, has_gaps: bool
+) -> Binned:
     n_rows, n_columns = X.shape
     limit = _bin_limit(max_bins, n_rows if is_traced(used) else int(used.sum()), n_rows)
     numeric = np.flatnonzero(np.array(levels) == 0)
@@ -108,10 +113,12 @@ def bin_checked(X: Any, used: Any, levels: tuple[int, ...], max_bins: MaxBins) -
     else:
         edges = _edges_by_column(X, used, numeric, limit)
     n_bins = np.zeros(n_columns, int)
-    n_bins[np.array(levels) == 0] = limit if is_traced(edges) else np.asarray(edges.n_bins)
-    has_gaps = is_traced(X) or bool(
-        np.isnan(np.min(np.asarray(X))) if is_on_host(X) else jnp.isnan(X).any()
-    )
+    if limit == n_rows <= EXACT_UP_TO_ROWS and is_on_host(X):
+        # Room for the rows of weight 0 too, so that all resamples of a table share a program.
+        ordered = np.sort(np.asarray(X).T[numeric])
+        n_bins[numeric] = 1 + np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1)
+    else:
+        n_bins[numeric] = limit if is_traced(edges) else np.asarray(edges.n_bins)
     layout = make_layout(levels, n_bins, has_gaps)
     return replace(_encode(X, used, edges, layout), X=X)
 
