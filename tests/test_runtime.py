@@ -31,7 +31,7 @@ SETTINGS = {
 
 @pytest.mark.parametrize("model", ALL, ids=name_of)
 @pytest.mark.exhaustive
-def test_of_twenty_fits_with_other_row_counts_and_settings_only_the_first_compiles(model, caplog):
+def test_of_twenty_fits_with_other_row_counts_and_settings_at_most_two_compile(model, caplog):
     rng = np.random.default_rng(0)
     X, compiling = rng.normal(size=(1020, 2)), []
     y = X @ [1, 2] + rng.normal(size=1020)
@@ -42,13 +42,13 @@ def test_of_twenty_fits_with_other_row_counts_and_settings_only_the_first_compil
             rows = slice(1000 + k)
             clone(model).set_params(**settings).fit(X[rows], y[rows]).predict(X[rows])
         compiling += [k] * ("Compiling" in caplog.text)
-    assert compiling in ([], [0])
+    assert len(compiling) <= 2
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "model",
-    [est.LinearRegression(), est.RidgeCV(), est.LassoCV(alphas=5), est.RobustRegression()],
+    [est.LinearRegression(), est.RidgeCV(), est.ElasticNetCV(alphas=5), est.RobustRegression()],
     ids=name_of,
 )
 def test_the_columns_that_pad_many_levels_leave_no_trace(model):

@@ -36,7 +36,8 @@ def main(words: list[str]) -> None:
     for name in arguments.tables or _PARTS:
         print(name, file=sys.stderr)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results += pool.submit(*_PARTS[name], arguments.features).result()
+            measure, table = _PARTS[name]
+            results += pool.submit(measure, table, arguments.features).result()
         results.sort(key=lambda result: result.ratio)
         text = report.as_table(machine, _HEADER, list(map(_cells, results)))
         (arguments.out / "sweep.md").write_text(text + "\n")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from jax import Array, lax
 from jax.extend import core
 
 Values = TypeVar("Values")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # JAX 0.10 has an older code generator too, which compiles a third faster.
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
@@ -31,8 +30,10 @@ with jax.core.eval_context():
 
 
 def compiled(
-    function: Function, static: str | tuple[str, ...] = (), options: dict[str, Any] = _QUICK
-) -> Function:
+    function: Callable[..., Values],
+    static: str | tuple[str, ...] = (),
+    options: dict[str, Any] = _QUICK,
+) -> Callable[..., Values]:
     """`jax.jit` with `options` for a CPU, which only an outermost call may set."""
 
     @cache
@@ -44,7 +45,7 @@ def compiled(
     def call(*args: Any, **kwargs: Any) -> Any:
         return jitted(core.get_opaque_trace_state() == _OUTERMOST)(*args, **kwargs)
 
-    return cast(Function, call)
+    return call
 
 
 def keeps_barriers() -> bool:

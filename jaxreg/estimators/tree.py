@@ -68,7 +68,7 @@ class SingleTree(TreeRegressor):
                 stacklevel=3,
             )
         pruned = object.__new__(type(self))  # `copy` would find the surrogates.
-        vars(pruned).update(vars(self))
+        pruned.__dict__ = dict(vars(self))
         pruned._tree = to_numpy(self._unpruned.prune(np.float64(cp)))
         return pruned
 
@@ -113,7 +113,7 @@ class SingleTree(TreeRegressor):
         return grown._replace(tree=tree)
 
     def _complete(self, grown: Grown, sample: Sample, plan: Plan) -> Tree:
-        return _completed(grown, sample, plan, self.missing)
+        return _completed(self.missing, grown, sample, plan)
 
     def _keep(self, grown: Grown, sample: Sample, plan: Plan, cp: Any = None) -> None:
         tree, deferred = grown.tree, None
@@ -121,7 +121,8 @@ class SingleTree(TreeRegressor):
             tree = self._complete(grown, sample, plan)
         elif self.missing == "surrogate":
             # The rules read only the codes, so X can go.
-            bins = replace(sample.bins, X=np.empty(sample.bins.shape, np.bool_))
+            shape_only: Any = np.empty(sample.bins.shape, bool)
+            bins = replace(sample.bins, X=shape_only)
             deferred = grown, sample._replace(bins=bins), plan
         self._tree = to_numpy(tree.prune(cp)) if cp is not None else tree
         self._unpruned, self._deferred = tree, deferred
@@ -129,12 +130,12 @@ class SingleTree(TreeRegressor):
     @in_float64
     def _find_surrogates(self) -> None:
         if deferred := vars(self).get("_deferred"):
-            whole, is_pruned = _completed(*deferred, "surrogate"), self._tree is not self._unpruned
+            whole, is_pruned = _completed("surrogate", *deferred), self._tree is not self._unpruned
             self._tree = to_numpy(whole.prune(self._tree.cp)) if is_pruned else whole
             self._unpruned, self._deferred = whole, None
 
 
-def _completed(grown: Grown, sample: Sample, plan: Plan, missing: Any) -> Tree:
+def _completed(missing: Missing, grown: Grown, sample: Sample, plan: Plan) -> Tree:
     return to_numpy(
         fitting.complete(grown, sample.bins, sample.weights, plan=plan, missing=missing)
     )

@@ -66,8 +66,8 @@ class Lists:
         width = round_up(max(self._n_neighbors + 2, 16), 2)
         listed = np.full((len(points), width), self._tree.n, np.int32)
         listed[is_real, :length] = self._tree.query(points[is_real], length, p=self._power)[1]
-        found, again = _from_lists(smoother, queries, own, listed, with_variance=with_variance)
-        if not (again := np.asarray(again)).any():
+        found, flags = _from_lists(smoother, queries, own, listed, with_variance=with_variance)
+        if not (again := np.asarray(flags)).any():
             return found
         rest = otherwise(smoother, np.where(again[:, None], queries, np.nan), own, with_variance)
         return jax.tree.map(

@@ -29,8 +29,8 @@ def is_split(table: Table) -> bool:
 
 @partial(compiled, static="degree")
 def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
-    def of_shard(*rows: Array) -> Table:
-        table = tables.build(*rows, degree, is_shard=True)
+    def of_shard(X: Array, y: Array, weights: Array) -> Table:
+        table = tables.build(X, y, weights, degree, is_shard=True)
         return replace(table, n_rows=table.n_rows[None], peers=Peers(False))
 
     return on_shards(of_shard, mesh_of(X), SPLIT, _PLACEMENT)(X, y, weights)
@@ -50,7 +50,8 @@ def joined(smoother: Smoother) -> Smoother:
         return placed.reshape(-1, *values.shape[1:])
 
     data = table.rows, table.y + table.level, table.weights * table.top_weight
-    whole = tables.build(*map(in_data_order, data), smoother.degree)
+    X, y, weights = map(in_data_order, data)
+    whole = tables.build(X, y, weights, smoother.degree)
     return replace(smoother, table=replace(whole, level=whole.level + 0 * table.level))
 
 

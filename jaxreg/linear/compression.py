@@ -18,7 +18,8 @@ def compress(batches: Iterable[tuple[Any, ...]]) -> tuple[Array, Array, Array]:
     Any fit or path under squared loss gives the same on them as on all rows. Each batch is (X, y)
     or (X, y, weights), and is read a chunk at a time, so it may be a memory-mapped array.
     """
-    origin = triangle = None
+    origin: Any = None
+    triangle: Any = None
     for X, y, *given in batches:
         weights = given[0] if given else np.broadcast_to(1, len(y))
         if np.ndim(X) != 2 or np.shape(y) != (len(X),) or np.shape(weights) != (len(X),):
