@@ -51,11 +51,6 @@ def torch_least_squares(data: Data) -> Work:
     return kernel_jobs.smoothing(predict)(data)
 
 
-def optimistix_on_the_gpu(data: Data) -> Work:
-    run = partial(nonlinear_jobs.by_optimistix, data.X[:, 0], data.y.T, _platform())
-    return Work(run, partial(nonlinear_jobs.excess, data))
-
-
 FORESTS = tree_jobs.forests(100, 8)
 JOBS = {
     "gpu-bag": Job(
@@ -101,10 +96,9 @@ JOBS = {
         partial(nonlinear_jobs.curves, 50, 1_000_000),
         nonlinear_jobs.ours,
         {
-            "SciPy": nonlinear_jobs.curve_fit,
-            "optimistix": nonlinear_jobs.vmapped_optimistix,
-            "optimistix on the GPU": optimistix_on_the_gpu,
+            **nonlinear_jobs.ON_THE_CPU,
+            "optimistix on the GPU": partial(nonlinear_jobs.vmapped_optimistix, platform="cuda"),
         },
-        target={"SciPy": 100, "optimistix": 100, "optimistix on the GPU": 2},
+        target={**dict.fromkeys(nonlinear_jobs.ON_THE_CPU, 100), "optimistix on the GPU": 2},
     ),
 }

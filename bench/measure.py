@@ -19,7 +19,7 @@ from bench.jobs import JOBS
 OURS = "jaxreg"
 _FEWEST_TURNS, _MOST_TURNS, _SECONDS_OF_TURNS = 2, 7, 6
 _LONG_RUN = 4  # seconds; a first run this long is not repeated, unless it compiled
-_COMPILING = OURS, "the fit", "optimistix", "optimistix on the GPU", "torch"
+_COMPILING = OURS, "the fit", "optimistix", "torch"
 
 
 _work: Work  # of the contender that this process serves
@@ -42,7 +42,7 @@ def measure(job: str, contenders: list[str]) -> list[dict[str, Any]]:
         repeated = [
             name
             for name in times
-            if name in _COMPILING or results[name]["first_seconds"] < _LONG_RUN
+            if name.startswith(_COMPILING) or results[name]["first_seconds"] < _LONG_RUN
         ]
         for turn in range(_MOST_TURNS):
             for name in repeated:

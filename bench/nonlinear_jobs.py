@@ -1,5 +1,6 @@
 """Jobs for nonlinear regression, on the four-parameter logistic curve."""
 
+import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
-from bench.definitions import Data, Job, Work
+from bench.definitions import Contender, Data, Job, Work
 
 START = np.array([0.0, 1.0, 0.0, 1.0])
 NOISE = 0.05
@@ -88,12 +89,21 @@ def by_optimistix(x: np.ndarray, Y: np.ndarray, platform: str = "cpu") -> Fits:
 def _by_scipy(x: np.ndarray, Y: np.ndarray) -> Fits:
     from scipy import optimize
 
+    warnings.simplefilter("ignore")
     fits = [optimize.curve_fit(lambda x, *b: logistic(b, x), x, y, START)[0] for y in Y]
     return np.array(fits), np.ones(len(Y), bool)  # It raises otherwise.
 
 
-vmapped_optimistix = partial(_on_every_core, by_optimistix)
+def vmapped_optimistix(data: Data, platform: str = "cpu") -> Work:
+    return Work(partial(by_optimistix, data.X[:, 0], data.y.T, platform), partial(excess, data))
+
+
 curve_fit = partial(_on_every_core, _by_scipy)
+ON_THE_CPU: dict[str, Contender] = {
+    "optimistix": vmapped_optimistix,
+    "optimistix in processes": partial(_on_every_core, by_optimistix),
+    "SciPy": curve_fit,
+}
 
 
 JOBS = {
@@ -101,7 +111,7 @@ JOBS = {
         "10,000 four-parameter curves of 50 points",
         partial(curves, 50, 10_000),
         ours,
-        {"optimistix": vmapped_optimistix, "SciPy": curve_fit},
+        ON_THE_CPU,
         target=2,
     ),
     "curve-large": Job(

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import jax
-import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
 
@@ -14,6 +13,8 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path:
     By default that is JAX's own setting, or else one in the user's cache. This sets JAX's cache
     for the whole process. Its files hold code, so use a folder that only you can write to.
     """
+    import platformdirs
+
     default = platformdirs.user_cache_path("jaxreg") / "jax"
     own = jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
     path = Path(folder or own or default).expanduser()

@@ -1,5 +1,7 @@
 """Bagging and stacking of any model, and the statistics of bagged trees."""
 
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -15,9 +17,11 @@ from jaxreg.estimators import (
     Bagging,
     KernelRegression,
     LinearRegression,
+    Ridge,
     Stacking,
     UnseenLevelWarning,
 )
+from jaxreg.estimators._out_of_bag import draw_seed, sample_counts
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -63,6 +67,21 @@ def test_only_a_label_that_no_member_saw_warns(timber):
     assert 0.15 < np.isnan(model.oob_prediction_).mean() < 0.35
     with pytest.warns(UnseenLevelWarning, match="elm"):
         model.predict(X.assign(wood="elm"))
+
+
+def test_members_that_share_one_reading_of_a_frame_equal_those_that_read_it(timber, x64):
+    frame, y = timber
+    frame.loc[:2, "wood"] = ["ash", "elm", "elm"]
+    weights = 1.0 * (frame["wood"] != "ash")
+    shared = Bagging(Ridge(), 8, random_state=0).fit(frame, y, weights)
+    with warnings.catch_warnings(action="ignore"):
+        for number, member in enumerate(shared.estimators_):
+            counts = sample_counts(draw_seed(0), np.int32(number), np.pad(weights, (0, 56)), None)
+            alone = Ridge().fit(frame, y, np.array(counts)[:200])
+            assert_allclose(member.predict(frame), alone.predict(frame))
+        for rows in (frame, frame[1:]):
+            each = [member.predict(rows) for member in shared.estimators_]
+            assert_allclose(shared.predict(rows), np.mean(each, axis=0))
 
 
 def test_stacking_finds_the_best_convex_blend():

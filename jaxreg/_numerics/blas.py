@@ -6,16 +6,15 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 _BRIEF_ORDERS = range(64, 1281)  # Smaller ones start no threads, and larger ones gain by them.
 _limits: list[Any] = []
 _limits_lock = Lock()
 
 
 @cache
-def _libraries() -> ThreadpoolController:
+def _libraries() -> Any:
     import scipy.linalg  # noqa: F401  JAX would load it only at its first factorisation.
+    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 

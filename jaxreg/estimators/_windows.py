@@ -18,6 +18,7 @@ from jaxreg.estimators._runtime import ALIGNMENT, aligned_copy, misalignment
 from jaxreg.linear.rows import Chunk
 
 CHUNKS = 8
+_SURPLUS = ALIGNMENT // 8  # values
 
 
 class Window(NamedTuple):
@@ -29,7 +30,7 @@ class Window(NamedTuple):
 
     def chunk(self, number: Any) -> Chunk:
         size = self.weights.shape[1]
-        n_columns = (len(self.memory) - ALIGNMENT // 8) // (CHUNKS * size)
+        n_columns = (len(self.memory) - _SURPLUS) // (CHUNKS * size)
         start = self.skip + number * size * n_columns
         X = lax.dynamic_slice_in_dim(self.memory, start, size * n_columns).reshape(size, n_columns)
         return Chunk(X, self.Y[number], self.weights[number])
@@ -45,11 +46,11 @@ def window_on(table: Chunk, starts: range) -> Window | None:
     ):
         return None
     first, end = starts.start * X.shape[1], (starts[-1] + size) * X.shape[1]
-    memory, length = X.reshape(-1), CHUNKS * size * X.shape[1] + ALIGNMENT // 8
+    memory, length = X.reshape(-1), CHUNKS * size * X.shape[1] + _SURPLUS
     begin = min(first, X.size - length)
-    begin -= misalignment(memory[max(begin, 0) :]) // 8
-    if begin < 0 or begin + length < end:
+    if begin < _SURPLUS or end > X.size - _SURPLUS:
         return None
+    begin -= misalignment(memory[begin:]) // X.itemsize
     Y, weights = (
         aligned_copy(a[starts.start : starts[-1] + size], CHUNKS * size).reshape(
             CHUNKS, size, *a.shape[1:]

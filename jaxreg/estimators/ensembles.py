@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -14,6 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.ensemble import stacking
+from jaxreg.estimators import _columns
 from jaxreg.estimators._base import Regressor, Training, check_integer
 from jaxreg.estimators._columns import Coded, UnseenLevelWarning
 from jaxreg.estimators._design import UNSEEN
@@ -37,28 +38,38 @@ def on_resamples() -> Iterator[None]:
         yield
 
 
-def _input_for(model: Any, X: Any, coded: Coded, rows: Any = None) -> Any:
-    """X, or some of its rows, in the form that `model` reads fastest."""
-    if coded.columns.named and not isinstance(model, NumericRegressor | TreeRegressor):
-        return X if rows is None else _safe_indexing(X, rows)
-    matrix = coded.matrix if rows is None else coded.matrix[rows]
-    return coded._replace(matrix=matrix) if coded.columns.named else matrix
+class _Input(NamedTuple):
+    """X as the user gave it, and read once for all members."""
+
+    given: Any
+    coded: Coded
+
+    def for_model(self, model: Any, rows: Any = None) -> Any:
+        columns, matrix = self.coded
+        if columns.named and not isinstance(model, NumericRegressor | TreeRegressor):
+            return self.given if rows is None else _safe_indexing(self.given, rows)
+        matrix = matrix if rows is None else matrix[rows]
+        return Coded(columns, matrix) if columns.named else matrix
 
 
-def _fit(model: Any, X: Any, training: Training, counts: np.ndarray) -> Any:
+def _training_input(X: Any, training: Training) -> _Input:
+    """Each member forgets the labels of weight 0 in its own way, so they are kept here."""
+    has_all_labels = training.weights.all()
+    return _Input(X, Coded(*(training[:2] if has_all_labels else _columns.learn(X))))
+
+
+def _fit(model: Any, X: _Input, training: Training, counts: np.ndarray) -> Any:
     """As if it saw each row `counts` times. Weights keep one shape of X."""
-    coded = Coded(*training[:2])
     if isinstance(model, Regressor) or has_fit_parameter(model, "sample_weight"):
-        weights = counts * training.weights
-        return model.fit(_input_for(model, X, coded), training.y, sample_weight=weights)
+        return model.fit(X.for_model(model), training.y, sample_weight=counts * training.weights)
     if np.ptp(training.weights[training.weights > 0]) > 0:
         raise ValueError(f"{type(model).__name__} takes no sample_weight. Leave it out.")
     rows = np.repeat(np.arange(len(counts)), counts * (training.weights > 0))
-    return model.fit(_input_for(model, X, coded, rows), training.y[rows])
+    return model.fit(X.for_model(model, rows), training.y[rows])
 
 
-def _predicted(model: Any, X: Any, coded: Coded, rows: Any = None) -> np.ndarray:
-    return np.ravel(model.predict(_input_for(model, X, coded, rows)))
+def _predicted(model: Any, X: _Input, rows: np.ndarray) -> np.ndarray:
+    return np.ravel(model.predict(X.for_model(model, rows)))
 
 
 def blend(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -103,7 +114,7 @@ class Bagging(Regressor):
         )
         training = self._check_training(X, y, sample_weight)
         n_rows, tally = len(training.y), Tally(training.y, training.weights)
-        groups = padded_groups(groups, n_rows)
+        X, groups = _training_input(X, training), padded_groups(groups, n_rows)
         seeded = [
             name for name in self.estimator.get_params() if name.split("__")[-1] == "random_state"
         ]
@@ -114,7 +125,7 @@ class Bagging(Regressor):
             member = _fit(member, X, training, counts[:n_rows])
             predictions, unseen = np.zeros(len(counts)), np.flatnonzero(counts[:n_rows] == 0)
             if len(unseen):
-                predictions[unseen] = _predicted(member, X, Coded(*training[:2]), unseen)
+                predictions[unseen] = _predicted(member, X, unseen)
             return member, predictions[None], counts[None] == 0
 
         members = []
@@ -144,14 +155,14 @@ class Bagging(Regressor):
 
     def _each(self, X: Any) -> Iterator[np.ndarray]:
         self._check_fitted()
-        # This warns of labels that no member saw.
-        coded = Coded(self._columns, self._columns.encode(X, type(self).__name__, UNSEEN))
-        has_new_labels = self._columns.named and np.any(
-            coded.matrix[:, [bool(column.levels) for column in self._columns.items]] == UNSEEN
-        )
+        unseen = np.nan if get_tags(self).input_tags.allow_nan else UNSEEN
+        # This warns of labels that no member saw. Each member then treats them in its own way.
+        coded = Coded(self._columns, self._columns.encode(X, type(self).__name__, unseen))
+        codes = coded.matrix[:, [bool(column.levels) for column in self._columns.items]]
+        are_known = np.all(codes >= 0)
 
         def of_member(model: Any) -> np.ndarray:
-            return np.ravel(model.predict(X)) if has_new_labels else _predicted(model, X, coded)
+            return np.ravel(model.predict(_Input(X, coded).for_model(model) if are_known else X))
 
         with on_resamples():
             yield from map_in_order(of_member, self.estimators_, self.n_jobs)
@@ -197,6 +208,7 @@ class Stacking(Regressor):
         named, training = self._named(), self._check_training(X, y, sample_weight)
         _, matrix, y, weights = training
         splits = make_splits(self.cv, self.random_state, matrix, y, weights, groups)
+        X = _training_input(X, training)
         members = {
             name: _fit(clone(one), X, training, np.ones(len(y), int)) for name, one in named.items()
         }
@@ -205,7 +217,7 @@ class Stacking(Regressor):
             parts = []
             for train, test in splits:
                 model = _fit(clone(estimator), X, training, np.bincount(train, minlength=len(y)))
-                parts.append(_predicted(model, X, Coded(*training[:2]), test))
+                parts.append(_predicted(model, X, test))
             return np.concatenate(parts)
 
         with on_resamples():

@@ -23,12 +23,14 @@ from jaxreg.tree.fitting import Grown, Limits, Missing
 from jaxreg.tree.growth import Plan
 from jaxreg.tree.routing import Queries
 
+_MOST_KEPT_CODES = 1 << 19
+
 
 class SingleTree(TreeRegressor):
     """The methods of a fitted tree.
 
-    Surrogates cost as much as growth, and without levels only gaps need them. So they are found
-    when a gap or the user first asks for them.
+    Surrogates cost as much as growth, and without levels only gaps need them. So a small table's
+    codes are kept, and the surrogates are found when a gap or the user first asks for them.
     """
 
     _tree: Tree
@@ -69,7 +71,7 @@ class SingleTree(TreeRegressor):
             )
         pruned = object.__new__(type(self))  # `copy` would find the surrogates.
         pruned.__dict__ = dict(vars(self))
-        pruned._tree = to_numpy(self._unpruned.prune(np.float64(cp)))
+        pruned._tree = _pruned(self._unpruned, cp)
         return pruned
 
     def get_n_leaves(self) -> int:
@@ -117,24 +119,29 @@ class SingleTree(TreeRegressor):
 
     def _keep(self, grown: Grown, sample: Sample, plan: Plan, cp: Any = None) -> None:
         tree, deferred = grown.tree, None
-        if plan.order_at_nodes:
+        if plan.order_at_nodes or sample.bins.codes.size > _MOST_KEPT_CODES:
             tree = self._complete(grown, sample, plan)
         elif self.missing == "surrogate":
             # The rules read only the codes, so X can go.
             shape_only: Any = np.empty(sample.bins.shape, bool)
             bins = replace(sample.bins, X=shape_only)
             deferred = grown, sample._replace(bins=bins), plan
-        self._tree = to_numpy(tree.prune(cp)) if cp is not None else tree
+        self._tree = tree if cp is None else _pruned(tree, cp)
         self._unpruned, self._deferred = tree, deferred
 
-    @in_float64
     def _find_surrogates(self) -> None:
         if deferred := vars(self).get("_deferred"):
             whole, is_pruned = _completed("surrogate", *deferred), self._tree is not self._unpruned
-            self._tree = to_numpy(whole.prune(self._tree.cp)) if is_pruned else whole
+            self._tree = _pruned(whole, self._tree.cp) if is_pruned else whole
             self._unpruned, self._deferred = whole, None
 
 
+@in_float64
+def _pruned(tree: Tree, cp: Any) -> Tree:
+    return to_numpy(tree.prune(np.float64(cp)))
+
+
+@in_float64
 def _completed(missing: Missing, grown: Grown, sample: Sample, plan: Plan) -> Tree:
     return to_numpy(
         fitting.complete(grown, sample.bins, sample.weights, plan=plan, missing=missing)
