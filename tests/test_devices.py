@@ -195,7 +195,7 @@ connect(*map(int, sys.argv[1:]))
 X, y, weights = devices.shard_rows(*own_rows(number))
 if number == 1:
     os._exit(0)
-print("Finished", linear.fit(X, y, weights=weights).coef)"""
+print("Finished", linear.fit(X, y, weights=weights).coef.tolist())"""
     (printed, status), _ = two_processes("-c", code)
     assert status != 0
     assert "Finished" not in printed
