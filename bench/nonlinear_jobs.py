@@ -1,12 +1,13 @@
 """Jobs for nonlinear regression, on the four-parameter logistic curve."""
 
+import multiprocessing
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count
 
 from bench.definitions import Contender, Data, Job, Work
 
@@ -49,12 +50,13 @@ def ours(data: Data) -> Work:
 
 def _on_every_core(fit: Callable[..., Fits], data: Data) -> Work:
     """In processes, since SciPy gains nothing from threads and optimistix deadlocks on them."""
+    x = data.X[:, 0]
+    if data.y.ndim == 1:
+        return Work(partial(fit, x, data.y[None]), partial(excess, data))
+    pool = multiprocessing.get_context("spawn").Pool(cpu_count())
 
     def run() -> Fits:
-        if data.y.ndim == 1:
-            return fit(data.X[:, 0], data.y[None])
-        shares = np.array_split(data.y.T, cpu_count())
-        parts = Parallel(-1)(delayed(fit)(data.X[:, 0], share) for share in shares)
+        parts = pool.map(partial(fit, x), np.array_split(data.y.T, cpu_count()))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     return Work(run, partial(excess, data))
