@@ -44,10 +44,13 @@ def reduce_chunks(
         *parts, weights = (lax.dynamic_slice_in_dim(a, start, size) for a in rows)
         return function(*parts, jnp.where(start + arange(size) >= number * size, weights, 0))
 
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
-    return lax.fori_loop(
-        0, ceil_divide(n_rows, size), lambda i, total: merge(total, of_chunk(i)), nothing
-    )
+    return merge_each(of_chunk, merge, ceil_divide(n_rows, size))
+
+
+def merge_each(part: Callable[[Any], Any], merge: Callable[[Any, Any], Any], count: Any) -> Any:
+    """Merge `part(0)` to `part(count - 1)` in order, from zeros. `count` may be traced."""
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
+    return lax.fori_loop(0, count, lambda number, total: merge(total, part(number)), nothing)
 
 
 @compiled

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics.chunks import merge_each
 from jaxreg._numerics.compiling import compiled
 from jaxreg.estimators._runtime import ALIGNMENT, aligned_copy, misalignment
 from jaxreg.linear.rows import Chunk
@@ -64,11 +65,7 @@ def window_on(table: Chunk, starts: range) -> Window | None:
 def reduce_window(
     window: Window, arguments: Any, function: Callable[..., Any], merge: Callable[..., Any]
 ) -> Any:
-    def of_chunk(number: Any) -> Any:
-        return function(window.chunk(number), *arguments)
-
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
-    return lax.fori_loop(0, window.n_chunks, lambda k, total: merge(total, of_chunk(k)), nothing)
+    return merge_each(lambda k: function(window.chunk(k), *arguments), merge, window.n_chunks)
 
 
 @partial(compiled, static="function")
