@@ -15,7 +15,7 @@ from jaxreg._numerics.inputs import is_traced
 
 Result = TypeVar("Result")
 MOST_ELIMINATED = 16
-_MOST_FUSED_SUMS = 16
+_MOST_FUSED_SUMS = 4  # More would not fit a GPU's shared memory.
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -32,11 +32,25 @@ def fused_dot(few: Array, computed: Array) -> Array:
     return _by_reduction(few, computed)
 
 
+def column_sums(weights: Array, computed: Array) -> Array:
+    """The same for one row of `weights`."""
+    if tiles.for_backend().is_parallel:
+        return jnp.sum(weights[:, None] * computed, axis=0)
+    return dot(weights, computed)
+
+
 @jax.custom_jvp
 def _by_reduction(few: Array, computed: Array) -> Array:
-    terms = [computed.T * row for row in few]
-    zeros = [jnp.zeros((), few.dtype)] * len(few)
-    return jnp.stack(lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), (1,)))
+    """XLA fuses a dear operation only into a single user. So the reduction itself multiplies: it
+    holds each partial sum as a factor and its cofactors."""
+
+    def add(a: list[Array], b: list[Array]) -> list[Array]:
+        sums = (a[0] * x + b[0] * y for x, y in zip(a[1:], b[1:], strict=True))
+        return [jnp.ones_like(a[0]), *sums]
+
+    operands = [computed, *(jnp.broadcast_to(row[:, None], computed.shape) for row in few)]
+    factor, *sums = lax.reduce(operands, [jnp.zeros((), few.dtype)] * len(operands), add, (0,))
+    return factor * jnp.stack(sums)
 
 
 _by_reduction.defjvp(lambda primals, tangents: jax.jvp(dot, primals, tangents))

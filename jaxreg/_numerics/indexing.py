@@ -104,3 +104,13 @@ def round_up(size: int, steps_per_doubling: int = 1) -> int:
     """The next of a few standard sizes, so that similar shapes share a compiled program."""
     step = max((1 << max(size - 1, 0).bit_length()) // (2 * steps_per_doubling), 1)
     return max(ceil_divide(size, step) * step, 1)
+
+
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal parts of `count` that have at most `most` each."""
+    return ceil_divide(count, ceil_divide(count, most))
+
+
+def pad_rows(values: Array, multiple: int, **how: Any) -> Array:
+    """`jnp.pad` along the first axis, up to a `multiple`."""
+    return jnp.pad(values, [(0, -len(values) % multiple)] + [(0, 0)] * (values.ndim - 1), **how)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import PartitionSpec
 
 from jaxreg._numerics.algebra import cholesky, cholesky_solve, cross_products, dot
 from jaxreg._numerics.chunks import added, reduce_chunks
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
+from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, Peers, mesh_of, on_shards
 
 _STEP_BACK = 0.9995
 
@@ -84,12 +86,21 @@ def onto_corners(coef: Array, at_corner: Array, penalty: Penalty) -> Array:
 
 
 def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
-    design, on_rows, on_unknowns, l2, pull = program
+    """Rows that are split over devices stay there."""
+    on_rows: Any = PartitionSpec(None, ROWS)
+    placement = Program(SPLIT, on_rows, WHOLE, WHOLE, WHOLE), WHOLE, WHOLE
+    return on_shards(_minimise, mesh_of(program.design), placement, WHOLE)(program, start, max_iter)
+
+
+def _minimise(program: Program, start: Array, max_iter: Any) -> Solution:
+    (design, on_rows, on_unknowns, l2, pull), peers = program, Peers.here()
+    # Every shard has the hinges on the unknowns, with an equal share of their weight.
+    on_unknowns = on_unknowns._replace(weight=on_unknowns.weight / peers.size)
     corner, weight, tilt = (
         jnp.concatenate([a.ravel(), b.ravel()]) for a, b in zip(on_rows, on_unknowns, strict=True)
     )
     n_on_rows, tolerance = on_rows.corner.size, sum_tolerance(start.dtype)
-    live, total = weight > 0, on_rows.weight.sum()
+    live, total = weight > 0, peers.sum(on_rows.weight.sum())
 
     def fitted(z: Array) -> Array:
         return jnp.concatenate(
@@ -105,10 +116,10 @@ def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
 
     def transposed(values: Array) -> Array:
         for_rows, for_unknowns = by_item(values)
-        return dot(for_rows, design) + for_unknowns
+        return peers.sum(dot(for_rows, design) + for_unknowns)
 
     def gap_at(point: Point) -> Array:
-        return jnp.sum(weight * (point.over * point.slack + point.under * point.rest))
+        return peers.sum(jnp.sum(weight * (point.over * point.slack + point.under * point.rest)))
 
     def iterate(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
         point, n_iter, infeasible, _ = state
@@ -116,6 +127,7 @@ def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
         ease = 1 / (over / slack + under / rest)
         for_rows, for_unknowns = by_item(weight * ease)
         hessian = reduce_chunks(_products, added, (design, for_rows), len(z))
+        hessian, for_unknowns = peers.sum((hessian, for_unknowns))
         diagonal = jnp.diagonal(hessian) + for_unknowns + l2
         jitter = 16 * jnp.finfo(z.dtype).eps * len(z) * diagonal + (diagonal == 0)
         lower = cholesky(jnp.fill_diagonal(hessian, diagonal + jitter, inplace=False))
@@ -134,14 +146,14 @@ def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
         def moved(step: Point) -> tuple[Point, Array]:
             primal = jnp.max(jnp.maximum(-step.over / over, -step.under / under))
             dual = jnp.max(jnp.maximum(-step.slack / slack, -step.rest / rest))
-            lengths = _STEP_BACK / jnp.maximum(jnp.stack([primal, dual]), _STEP_BACK)
+            lengths = _STEP_BACK / jnp.maximum(peers.max(jnp.stack([primal, dual])), _STEP_BACK)
             primal, dual = jnp.where(l2.any(), lengths.min(), lengths)
             each = Point(primal, primal, primal, dual, dual)
             return jax.tree.map(lambda a, t, d: a + t * d, point, each, step), dual
 
         gap = gap_at(point)
         affine = direction(0, 0)
-        goal = (gap_at(moved(affine)[0]) / gap) ** 3 * gap / (2 * weight.sum())
+        goal = (gap_at(moved(affine)[0]) / gap) ** 3 * gap / (2 * peers.sum(weight.sum()))
         new, length = moved(
             direction(goal - affine.over * affine.slack, goal - affine.under * affine.rest)
         )

@@ -64,8 +64,22 @@ class Peers(NamedTuple):
     def size(self) -> int:
         return lax.axis_size(ROWS) if self.exist else 1
 
+    @property
+    def number(self) -> Any:
+        return lax.axis_index(ROWS) if self.exist else 0
+
     def sum(self, values: Any) -> Any:
         return lax.psum(values, ROWS) if self.exist else values
+
+    def sum_before(self, values: Array) -> Array:
+        """Over the shards that come before this one."""
+        if not self.exist:
+            return jnp.zeros_like(values)
+        return jnp.cumsum(lax.all_gather(values, ROWS), axis=0)[self.number] - values
+
+    def joined(self, values: Any, axis: int = 0) -> Any:
+        """Every shard's, end to end."""
+        return lax.all_gather(values, ROWS, axis=axis, tiled=True) if self.exist else values
 
     def max(self, values: Any) -> Any:
         return lax.pmax(lax.stop_gradient(values), ROWS) if self.exist else values
@@ -77,6 +91,5 @@ class Peers(NamedTuple):
         """From the first shard that has them, or 0."""
         if not self.exist:
             return values
-        own = lax.axis_index(ROWS)
-        chosen = self.min(jnp.where(has_them, own, self.size))
-        return self.sum(jnp.where(own == chosen, values, 0))
+        chosen = self.min(jnp.where(has_them, self.number, self.size))
+        return self.sum(jnp.where(self.number == chosen, values, 0))

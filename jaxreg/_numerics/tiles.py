@@ -13,8 +13,10 @@ class Tiles:
     nodes: int  # node records updated per step
     matrix_values: int  # values of X multiplied per step
     host_values: int  # values of X that a thread hands over at once
-    kernel_rows: int  # training rows weighed per step
-    kernel_queries: int  # queries that they are weighed for
+    kernel_rows: int  # training rows in a tile, which is weighed or skipped whole
+    kernel_queries: int  # queries in a block, which share a centre
+    kernel_pairs: int  # rows times queries per step, if that is more than one tile and block
+    kernel_slab: int  # queries that a thread or a device hands over at once
     curve_values: int  # derivatives held for the curves that are fitted side by side
     curve_tiles: int  # such batches in one call
     is_parallel: bool  # whether a step is dear however little it does, so no loop may be scalar
@@ -30,6 +32,8 @@ CPU = Tiles(
     host_values=1 << 16,
     kernel_rows=1 << 7,
     kernel_queries=1 << 6,
+    kernel_pairs=0,
+    kernel_slab=1 << 10,
     curve_values=1 << 13,
     curve_tiles=32,
     is_parallel=False,
@@ -41,8 +45,10 @@ GPU = Tiles(
     nodes=1 << 16,
     matrix_values=1 << 26,
     host_values=1 << 21,
-    kernel_rows=1 << 16,
-    kernel_queries=1 << 10,
+    kernel_rows=1 << 10,
+    kernel_queries=1 << 7,
+    kernel_pairs=1 << 26,
+    kernel_slab=1 << 16,
     curve_values=1 << 25,
     curve_tiles=1,
     is_parallel=True,

@@ -17,7 +17,7 @@ from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import group_numbers
-from jaxreg._numerics.sharding import WHOLE, on_shards
+from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
 from jaxreg._numerics.status import data_status, first_failure
 
 
@@ -100,13 +100,24 @@ def member_keys(key: Array, numbers: Array) -> Array:
 
 def bootstrap_counts(key: Array, weights: Array) -> Array:
     """How often each row is drawn, in as many draws as there are rows of positive weight."""
-    rows, n_used = true_positions(weights > 0)
-    # The remainder's bias is below rows / 2^32, at half the cost of `randint`.
-    bits = jax.random.bits(key, rows.shape, jnp.uint32)
-    draws = materialize(lax.rem(bits, jnp.maximum(n_used, 1).astype(jnp.uint32)).astype(jnp.int32))
-    return add_at(
-        jnp.zeros_like(rows), take(rows, draws), (arange(len(rows)) < n_used).astype(jnp.int32)
-    )
+
+    def of_shard(key: Array, weights: Array) -> Array:
+        """Every shard makes all draws, and counts those that fall on its rows."""
+        (rows, n_own), peers = true_positions(weights > 0), Peers.here()
+        n_used, n_draws = peers.sum(n_own), len(rows) * peers.size
+        # The remainder's bias is below rows / 2^32, at half the cost of `randint`.
+        bits = jax.random.bits(key, (n_draws,), jnp.uint32)
+        draws = materialize(
+            lax.rem(bits, jnp.maximum(n_used, 1).astype(jnp.uint32)).astype(jnp.int32)
+        )
+        counts = arange(n_draws) < n_used
+        if peers.exist:
+            draws -= peers.sum_before(n_own)
+            counts &= (draws >= 0) & (draws < n_own)
+            draws *= counts
+        return add_at(jnp.zeros_like(rows), take(rows, draws), counts.astype(jnp.int32))
+
+    return on_shards(of_shard, mesh_of(weights), (WHOLE, SPLIT), SPLIT)(key, weights)
 
 
 def member_sample(key: Array, weights: Array, groups: Any) -> tuple[Array, Array]:

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from jaxreg._numerics import tiles
+from jaxreg._numerics.indexing import round_up
 from jaxreg.estimators._runtime import aligned_copy, to_numpy
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.kernel import Local, local
 from jaxreg.kernel.lists import Lists, can_list
 from jaxreg.kernel.local import Smoother
 
-_BLOCKS_PER_CALL, _FEW_QUERIES = 16, 8
+_FEW_QUERIES, _SHORTEST_SLAB = 8, 1024
 _PAIRS_PER_THREAD = 1 << 20
 
 
 class OnThreads:
-    """`local.evaluate` in calls of two sizes, which share programs and leave room for Ctrl-C.
+    """`local.evaluate` in calls of a few sizes, which share programs and leave room for Ctrl-C.
 
     One of these serves one fit, since it keeps that fit's lists of neighbours.
     """
@@ -36,7 +37,7 @@ class OnThreads:
                 else local.evaluate
             )
         queries, own = np.asarray(queries), np.asarray(own)
-        size = _BLOCKS_PER_CALL * tiles.for_backend().kernel_queries
+        size = min(max(round_up(len(queries)), _SHORTEST_SLAB), tiles.for_backend().kernel_slab)
         size = size if len(queries) > _FEW_QUERIES else _FEW_QUERIES
 
         def of_slab(start: int) -> Local:

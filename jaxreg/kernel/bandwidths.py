@@ -7,7 +7,6 @@ the rate that theory gives.
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,17 +14,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import arange, round_up, take
+from jaxreg._numerics.indexing import arange, round_up
 from jaxreg._numerics.inputs import without_gradient
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.medians import median_magnitude
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance, weighted_deviation
-from jaxreg.kernel import polynomial
+from jaxreg.kernel import polynomial, shards
 from jaxreg.kernel import table as tables
 from jaxreg.kernel.distances import Metric, Norm
 from jaxreg.kernel.local import Smoother
 from jaxreg.kernel.neighbours import Window
 from jaxreg.kernel.residuals import Evaluate, at_rows, residuals
+from jaxreg.kernel.samples import middle_row, thinned
 from jaxreg.kernel.table import Table
 
 # Bandwidths are counted in doublings of a column's deviation.
@@ -61,8 +61,8 @@ def choose(smoother: Smoother, run: Evaluate) -> Array:
     n_moves = n_free * max(min(_MOST_ROUNDS, _MOST_TRIALS // n_free), 2)
     fixed = without_gradient(smoother)
     sample, size = fixed.table, _sample_size(p, degree, n_moves)
-    if len(sample.y) > size:
-        sample = tables.build(*_thinned(sample, size), degree)
+    if len(sample.y) > size or shards.is_split(sample):
+        sample = tables.build(*thinned(sample, min(size, len(sample.y))), degree)
     unit = _units(smoother.table, metric)
     fixed_unit = lax.stop_gradient(unit)
     start, lowest, n_grid = _start(sample, fixed_unit, smoother.kernel.fewest_gaps)
@@ -85,17 +85,6 @@ def _sample_size(n_columns: int, degree: int, n_trials: int) -> int:
     return min(max(affordable, _FEWEST_ROWS), _MOST_ROWS)
 
 
-@partial(compiled, static="size")
-def _thinned(table: Table, size: int) -> tuple[Array, Array, Array]:
-    """One row from each of `size` runs in spatial order."""
-    runs = arange(size).astype(table.y.dtype)
-    length = jnp.maximum(table.n_rows / size, 1)
-    first, end = ((edge * length).astype(jnp.int32) for edge in (runs, runs + 1))
-    index = first + (runs * 0.618034 % 1 * (end - first)).astype(jnp.int32)
-    index = jnp.minimum(index, len(table.y) - 1)
-    return take(table.rows, index), take(table.y, index), take(table.weights * table.trust, index)
-
-
 @compiled
 def _units(table: Table, metric: Metric) -> Array:
     """Each column's deviation, or the typical distance under a user's metric."""
@@ -105,7 +94,7 @@ def _units(table: Table, metric: Metric) -> Array:
         rows = jnp.where(high > low, table.rows, arange(len(table.y))[:, None])
         unit = jax.vmap(weighted_deviation, (1, None))(rows, lax.stop_gradient(table.weights))
         return jnp.where((high > low) & (unit > 0), unit, 1)
-    middle = take(table.rows, table.n_rows // 2)[:, None]
+    middle = middle_row(table)[:, None]
     squares = metric.squares(table.rows.T, middle, jnp.ones_like(table.spread))[:, 0]
     mean = jnp.average(squares, weights=lax.stop_gradient(table.weights))
     return jnp.sqrt(jnp.where(mean > 0, mean, 1))
@@ -174,5 +163,5 @@ def _advanced(
 def _for_all_rows(
     unit: Array, best: Array, lowest: Array, n_used: Array, n_rows: Array, rate: Any
 ) -> Array:
-    share = n_used.astype(unit.dtype) / n_rows.astype(unit.dtype)
+    share = n_used.astype(unit.dtype) / n_rows.sum().astype(unit.dtype)
     return unit * 2 ** jnp.maximum(best + rate * jnp.log2(share), lowest)

@@ -73,7 +73,7 @@ def fit(
     check_choice("residuals", residuals, ("loo", "fitted"))
     how = _robustness(robust, robust_iterations, leave_out=residuals == "loo")
     is_chosen = bandwidth is None and n_neighbors is None
-    table, status = _table(X, y, weights, degree, may_split=not (is_chosen or how))
+    table, status = _table(X, y, weights, degree)
     dtype, p = table.y.dtype, table.X.shape[1]
     kernel, metric = kernels.as_kernel(kernel, dtype), distances.as_metric(metric, p, dtype)
 
@@ -126,7 +126,7 @@ def loess(
     `normalize` divides each of several columns by its 10% trimmed deviation.
     """
     how = _robustness("bisquare", robust_iterations, leave_out=False)
-    table, status = _table(X, y, weights, degree, may_split=not how)
+    table, status = _table(X, y, weights, degree)
     window, is_valid = _span_window(table, span, bool(normalize) and table.X.shape[1] > 1)
     smoother, status = _checked(Smoother(table, window, kernels.tricube, degree), status, is_valid)
     return _finished(smoother, None, how, status, run)
@@ -146,7 +146,7 @@ def _robustness(rule: Any, n_passes: Any, *, leave_out: bool) -> Robustness | No
     )
 
 
-def _table(X: Any, y: Any, weights: Any, degree: Any, may_split: bool) -> tuple[Table, Array]:
+def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:
     if not isinstance(degree, Integral) or degree not in (0, 1, 2):
         raise ValueError(f"degree={degree!r} is invalid. Give 0, 1 or 2.")
     X = as_training_matrix(X)
@@ -157,7 +157,7 @@ def _table(X: Any, y: Any, weights: Any, degree: Any, may_split: bool) -> tuple[
             f"the limit is {MOST_TERMS}. Lower the degree, or use fewer columns."
         )
     data = in_one_dtype(X, y, weights)
-    build = shards.build if may_split and mesh_of(X) is not None else tables.build
+    build = tables.build if mesh_of(X) is None else shards.build
     return build(data[0], data[1], data[2], int(degree)), data_status(data[1], data[2], data[0])
 
 

@@ -6,6 +6,7 @@ nearest row.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxreg._numerics import tiles as tile_sizes
 from jaxreg._numerics.algebra import fused_dot
 from jaxreg._numerics.compiling import ONE_CORE, compiled
-from jaxreg._numerics.indexing import arange, round_up, take
+from jaxreg._numerics.indexing import arange, ceil_divide, even_share, pad_rows, round_up, take
 from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.records import Record, static
@@ -26,7 +27,7 @@ from jaxreg.kernel.distances import Norm
 from jaxreg.kernel.kernels import Kernel
 from jaxreg.kernel.neighbours import Window, squared_radii
 from jaxreg.kernel.sparse_sums import sum_over
-from jaxreg.kernel.table import N_NODES, Table, Tile, can_condense, tile_scale
+from jaxreg.kernel.table import N_NODES, Table, Tile, can_condense, tile_scale, with_longer_tiles
 
 _KEPT = "local moments"
 
@@ -85,28 +86,37 @@ class Frame(Record):
 @partial(compiled, static="with_variance", options=ONE_CORE)
 def evaluate(smoother: Smoother, queries: Array, own: Any, with_variance: bool = False) -> Local:
     """Queries should be in spatial order. Those that are not finite are skipped, and give NaN."""
-    n, (_, p, _) = len(queries), smoother.table.X.shape
-    scale = tile_scale(len(smoother.table.y))
-    size = min(tile_sizes.for_backend().kernel_queries * scale, round_up(n))
+    n, p = queries.shape
+    n_lanes, size, n_tiles = _step_shape(smoother, n)
+    smoother = replace(smoother, table=with_longer_tiles(smoother.table, n_tiles))
     is_real = jnp.isfinite(queries).all(axis=1)
-    blocks = jax.tree.map(
-        lambda a: jnp.pad(a, [(0, -n % size)] + [(0, 0)] * (a.ndim - 1)).reshape(
-            -1, size, *a.shape[1:]
-        ),
+    shape = (size,) if n_lanes == 1 else (n_lanes, size)
+    steps = jax.tree.map(
+        lambda a: pad_rows(a, n_lanes * size).reshape(-1, *shape, *a.shape[1:]),
         [jnp.where(is_real[:, None], queries, 0), own, is_real],
     )
+    of_block = partial(_fit_block, smoother, with_variance=with_variance)
 
     @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(_KEPT))
-    def of_block(block: list[Array]) -> Array:
-        queries, own, is_real = block
+    def of_step(step: list[Array]) -> Array:
         return lax.cond(
-            in_any_lane(is_real),
-            lambda: _fit_block(smoother, queries, own, is_real, with_variance),
-            lambda: jnp.zeros((5 + p, size), queries.dtype),
+            in_any_lane(step[2]),
+            lambda: (of_block if n_lanes == 1 else jax.vmap(of_block, out_axes=1))(*step),
+            lambda: jnp.zeros((5 + p, *shape), queries.dtype),
         )
 
-    found = lax.map(of_block, blocks).transpose(1, 0, 2).reshape(5 + p, -1)[:, :n]
+    found = lax.map(of_step, steps).swapaxes(0, 1).reshape(5 + p, -1)[:, :n]
     return as_local(smoother, found, is_real)
+
+
+def _step_shape(smoother: Smoother, n_queries: int) -> tuple[int, int, int]:
+    """How many blocks a step takes side by side, their size, and how many tiles each weighs."""
+    sizes, (n_tiles, p, tile_rows) = tile_sizes.for_backend(), smoother.table.X.shape
+    size = min(sizes.kernel_queries * tile_scale(n_tiles * tile_rows), round_up(n_queries))
+    per_row = max(size, polynomial.n_terms(p, smoother.degree) ** 2)
+    affordable = max(sizes.kernel_pairs // (tile_rows * per_row), 1)
+    n_lanes = even_share(max(ceil_divide(n_queries, size), 1), affordable)
+    return n_lanes, size, even_share(n_tiles, affordable // n_lanes)
 
 
 def as_local(smoother: Smoother, found: Array, is_real: Array) -> Local:
@@ -189,13 +199,18 @@ def _fit_alone(with_variance: bool, item: tuple[Block, Array], smoother: Smoothe
     """Fit every degree, and take the highest whose value at the query the rows determine."""
     (block, one_hot), table = item, smoother.table
     rows, window, point = lax.stop_gradient((table.stacked, smoother.window, block.pulled_in))
-    squares = jax.vmap(lambda X: window.squares(X, point)[:, 0])(rows.X)
-    is_other = block.own is None or rows.place != block.own
-    squares = jnp.where((rows.weight > 0) & is_other, squares, jnp.inf)
-    tile = jnp.argmin(squares.min(axis=1))
-    row = jnp.argmin(squares[tile])
-    least = table.peers.min(squares[tile, row])
-    centre = table.peers.first(rows.X[tile, :, row], squares[tile, row] == least)
+
+    def squares_in(tile: Tile) -> Array:
+        is_other = block.own is None or tile.place != block.own
+        return jnp.where((tile.weight > 0) & is_other, window.squares(tile.X, point)[:, 0], jnp.inf)
+
+    # Measuring one tile twice spares holding the distances to all rows.
+    number = jnp.argmin(jax.vmap(squares_in)(rows).min(axis=1))
+    tile = jax.tree.map(lambda a: take(a, number), rows)
+    squares = squares_in(tile)
+    row = jnp.argmin(squares)
+    least = table.peers.min(squares[row])
+    centre = table.peers.first(tile.X[:, row], squares[row] == least)
     nearest = jnp.nan_to_num(least, posinf=0) * (1 / block.squared_radius)
     frame = _frame(smoother, block, centre, nearest, with_variance)
 

@@ -51,37 +51,37 @@ class KernelFit(Record):
             )
             found = jax.tree.map(jnp.asarray, found)
         else:
-            found = shards.in_any_order(self.smoother, X, with_variance)
+            found = shards.in_any_order(self._usable(), X, with_variance)
         return found._replace(value=self._guarded(found.value), slope=self._guarded(found.slope))
 
     def _guarded(self, values: Array) -> Array:
         return differentiable_if(values, self.status == Status.OK) if is_traced(values) else values
 
-    def _whole(self) -> Smoother:
-        return (
-            shards.joined(self.smoother) if shards.is_split(self.smoother.table) else self.smoother
-        )
+    def _usable(self) -> Smoother:
+        table = self.smoother.table
+        is_stranded = shards.is_split(table) and not shards.is_in_place(table)
+        return shards.joined(self.smoother) if is_stranded else self.smoother
 
     @property
     def robust_weights(self) -> Array:
         """The factor on each row's weight: 1 for a row that fits, down to 0 for an outlier."""
-        whole = self._whole()
-        return in_data_order(whole.table, whole.table.trust)
+        smoother = self._usable()
+        return in_data_order(smoother.table, smoother.table.trust)
 
     def loo_predictions(self, run: Evaluate = evaluate) -> Array:
         """Each row's value with that row left out; NaN for a row of weight 0."""
-        whole = self._whole()
-        return self._guarded(in_data_order(whole.table, at_rows(whole, run, True).value))
+        smoother = self._usable()
+        return self._guarded(in_data_order(smoother.table, at_rows(smoother, run, True).value))
 
     def loo_error(self, run: Evaluate = evaluate) -> Array:
         """The weighted mean squared leave-one-out error."""
-        whole = self._whole()
-        return self._guarded(_mean_square(whole.table, at_rows(whole, run, True).value))
+        smoother = self._usable()
+        return self._guarded(_mean_square(smoother.table, at_rows(smoother, run, True).value))
 
     def noise(self, run: Evaluate = evaluate) -> Noise:
         """After robustness passes, sigma comes from the median residual. It has no gradient."""
-        whole = self._whole()
-        fixed = lax.stop_gradient(whole)
+        smoother = self._usable()
+        fixed = lax.stop_gradient(smoother)
         return _noise(fixed.table, at_rows(fixed, run, False, with_variance=True), self.n_iter > 0)
 
     def standard_error(self, found: Local, noise: Noise) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import column_sums
 from jaxreg._numerics.indexing import take
 from jaxreg._numerics.medians import lowest_reaching
 from jaxreg._numerics.precision import sum_tolerance
@@ -100,7 +100,7 @@ def _at_the_edge(tile: Tile, shared: tuple[Any, ...]) -> Array:
     squares, counted = window.squares(tile.X, queries), (tile.place < n_rows).astype(found.dtype)
     is_edge = jnp.abs(squares - found) <= 16 * jnp.finfo(found.dtype).eps * found
     return jnp.stack(
-        [dot(counted, jnp.where(is_edge, a, 0)) for a in (squares, jnp.ones_like(squares))]
+        [column_sums(counted, jnp.where(is_edge, a, 0)) for a in (squares, jnp.ones_like(squares))]
     )
 
 
@@ -128,7 +128,9 @@ def _search(
 
         def count(total: Array, tile: Tile) -> Array:
             inside = window.squares(tile.X, queries) <= guess
-            return total + dot((tile.place < table.n_rows).astype(dtype), inside.astype(dtype))
+            return total + column_sums(
+                (tile.place < table.n_rows).astype(dtype), inside.astype(dtype)
+            )
 
         def bound(ends: tuple[Array, Array], tile: Tile) -> tuple[Array, Array]:
             unused = jnp.where(tile.place < table.n_rows, 0, jnp.inf)[:, None]

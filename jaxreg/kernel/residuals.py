@@ -1,13 +1,18 @@
 """The smoother at its own rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import arange
+from jaxreg._numerics.sharding import SPLIT, WHOLE
+from jaxreg.kernel import shards
+from jaxreg.kernel import table as tables
 from jaxreg.kernel.local import Local, Smoother
 from jaxreg.kernel.table import Table
 
@@ -19,7 +24,18 @@ def at_rows(
     smoother: Smoother, run: Evaluate, leave_out: Any, with_variance: bool = False
 ) -> Local:
     """In tile order, and NaN for rows of weight 0."""
+    if shards.is_split(smoother.table):
+        return _at_split_rows(smoother, leave_out, with_variance)
     return run(smoother, *_own_rows(smoother.table, leave_out), with_variance=with_variance)
+
+
+@partial(compiled, static="with_variance", options=ONE_CORE)
+def _at_split_rows(smoother: Smoother, leave_out: Any, with_variance: bool) -> Local:
+    def of_part(table: Table, rest: Smoother, leave_out: Any) -> Local:
+        return at_rows(replace(rest, table=table), shards.in_turn, leave_out, with_variance)
+
+    rest = replace(smoother, table=None)  # type: ignore[arg-type]
+    return shards.on_parts(of_part, smoother.table, (WHOLE, WHOLE), SPLIT)(rest, leave_out)
 
 
 @compiled
@@ -36,5 +52,7 @@ def residuals(table: Table, fitted: Array) -> Array:
 
 @compiled
 def in_data_order(table: Table, values: Array) -> Array:
-    n_rows = len(table.order)
-    return jnp.zeros(n_rows, values.dtype).at[table.order].set(values[:n_rows], unique_indices=True)
+    def of_part(table: Table, values: Array) -> Array:
+        return tables.in_data_order(table.order, values)
+
+    return shards.on_parts(of_part, table, [SPLIT], SPLIT)(values)

@@ -17,7 +17,8 @@ from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.kernel.local import Smoother
 from jaxreg.kernel.residuals import Evaluate, at_rows, residuals
-from jaxreg.kernel.table import Table, trusting
+from jaxreg.kernel.shards import trusting
+from jaxreg.kernel.table import Table
 
 RULES = "bisquare", "trim"
 _MOST_PASSES = 300

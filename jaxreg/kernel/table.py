@@ -5,14 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles as tile_sizes
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.chunks import added, reduce_chunks
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import arange, ceil_divide, round_up, take
+from jaxreg._numerics.indexing import arange, ceil_divide, pad_rows, round_up, take
 from jaxreg._numerics.inputs import is_on_host
 from jaxreg._numerics.medians import median_magnitude
 from jaxreg._numerics.records import Record, static
@@ -99,6 +101,12 @@ def spatial_order(X: Any, used: Any) -> Any:
     return order
 
 
+def in_data_order(order: Array, values: Array) -> Array:
+    """Undo `values = data[order]`, and any padding."""
+    values = values[: len(order)]
+    return jnp.zeros_like(values).at[order].set(values, unique_indices=True)
+
+
 def _within_slabs(keys: Any, slab: Any) -> Any:
     if not isinstance(keys, np.ndarray):
         return jnp.lexsort((keys, slab))
@@ -135,7 +143,8 @@ def _build(X: Array, y: Array, weights: Array, order: Any, degree: int, is_shard
     top_weight = peers.max(lax.stop_gradient(weights.max()))
 
     index, is_real = jnp.pad(order, (0, -n % size)), arange(n + -n % size) < n
-    X = take(X, index).reshape(-1, size, X.shape[1]).transpose(0, 2, 1)
+    rows = take(X, index)
+    X = rows.reshape(-1, size, X.shape[1]).transpose(0, 2, 1)
     y = take(jnp.where(is_finite, y - level, 0), index)
     weights = take(jnp.where(is_finite, weights / top_weight, 0), index) * is_real
     n_rows = used.sum(dtype=jnp.int32)
@@ -145,7 +154,7 @@ def _build(X: Array, y: Array, weights: Array, order: Any, degree: int, is_shard
         jnp.where(counted, fixed, -jnp.inf).max(2),
     )
     spread = peers.max(high.max(axis=0)) - peers.min(low.min(axis=0))
-    idle = _idle_terms(fixed, counted, spread, degree, peers)
+    idle = _idle_terms(lax.stop_gradient(rows), counted.ravel(), spread, degree, peers)
     table = Table(
         X, y, weights, level, top_weight, order, n_rows, low, high, idle, None, None, None, peers
     )
@@ -168,11 +177,31 @@ def trusting(table: Table, trust: Array) -> Table:
     table = replace(table, trust=trust, tiles=tiles)
     if n_columns > 1 or n_tiles < _FEWEST_TILES_TO_CONDENSE:
         return table
-    each = lax.map(_condensed, (table.stacked, table.low[:, 0], table.high[:, 0]))
-    nodes, weight, weighted_y = (
-        jnp.pad(a, ((0, -n_tiles % (size // N_NODES)), (0, 0))).reshape(-1, size) for a in each
-    )
+    items = table.stacked, table.low[:, 0], table.high[:, 0]
+    is_parallel = tile_sizes.for_backend().is_parallel
+    each = jax.vmap(_condensed)(items) if is_parallel else lax.map(_condensed, items)
+    nodes, weight, weighted_y = (pad_rows(a, size // N_NODES).reshape(-1, size) for a in each)
     return replace(table, condensed=Tile(nodes[:, None], weight, weighted_y, None, None))
+
+
+def with_longer_tiles(table: Table, count: int) -> Table:
+    """For sums over it: the table with every `count` tiles as one."""
+    if count == 1:
+        return table
+
+    def grouped(values: Array, **how: Any) -> Array:
+        return pad_rows(values, count, **how).reshape(-1, count, *values.shape[1:])
+
+    X = grouped(table.X, mode="edge").swapaxes(1, 2)
+    tiles = jax.tree.map(lambda a: grouped(a).reshape(len(X), -1), table.tiles)
+    return replace(
+        table,
+        X=X.reshape(*X.shape[:2], -1),
+        low=grouped(table.low, mode="edge").min(axis=1),
+        high=grouped(table.high, mode="edge").max(axis=1),
+        tiles=tiles._replace(place=arange(tiles.place.size).reshape(len(X), -1)),
+        condensed=None,
+    )
 
 
 def can_condense(low: Array, high: Array) -> Array:
@@ -205,19 +234,15 @@ def _idle_terms(X: Array, counted: Array, spread: Array, degree: int, peers: Pee
     n_terms = polynomial.n_terms(X.shape[1], degree)
     if degree == 0:
         return jnp.zeros(1, bool)
-    offsets = (
-        (X - peers.first(X[0, :, :1], counted.any()))
-        / jnp.where(spread > 0, spread, 1)[:, None]
-        * counted
-    )
-    closest = jnp.where(offsets != 0, jnp.abs(offsets), 1).min(axis=(0, 2))
+    offsets = (X - peers.first(X[0], counted.any())) / jnp.where(spread > 0, spread, 1)
+    closest = jnp.where((offsets != 0) & counted[:, None], jnp.abs(offsets), 1).min(axis=0)
     closest = jnp.maximum(peers.min(closest), jnp.finfo(X.dtype).eps)[:, None]
 
-    def add(total: Array, tile: tuple[Array, Array]) -> tuple[Array, None]:
-        plain, close = (polynomial.terms(tile[0] / unit, degree) for unit in (1, closest))
-        views = plain * tile[1], close / jnp.abs(close).max(axis=0) * tile[1]
-        return total + jnp.stack([dot(view, view.T) for view in views], axis=-1), None
+    def products(offsets: Array, counted: Array) -> Array:
+        offsets = jnp.where(counted, offsets.T, 0)
+        plain, close = (polynomial.terms(offsets / unit, degree) for unit in (1, closest))
+        views = plain * counted, close / jnp.abs(close).max(axis=0) * counted
+        return jnp.stack([dot(view, view.T) for view in views], axis=-1)
 
-    sums = lax.scan(add, jnp.zeros((n_terms, n_terms, 2), X.dtype), (offsets, counted))[0]
-    sums = peers.sum(sums)
+    sums = peers.sum(reduce_chunks(products, added, (offsets, counted), 4 * n_terms))
     return ~polynomial.solve(sums, sums[:, :0], jnp.bool(True)).pivots.any(axis=1)

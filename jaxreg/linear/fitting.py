@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxreg import losses
 from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import (
     as_float,
     as_scale,
@@ -25,7 +26,7 @@ from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg.linear import gradients, penalized, piecewise, reweighting, squared
 from jaxreg.linear.model import LinearFit, Path
 from jaxreg.linear.penalized import MAX_ITER
-from jaxreg.linear.rows import DeviceRows, Rows
+from jaxreg.linear.rows import Chunk, DeviceRows, Rows
 from jaxreg.linear.scaling import problem_of
 from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
@@ -78,7 +79,7 @@ def fit(
         found = _differentiable(
             found,
             X,
-            Y.T,
+            Y,
             weights,
             jax.tree.map(lambda a: jnp.broadcast_to(a, found.coef.shape), penalty),
             loss,
@@ -133,9 +134,8 @@ def path(
     each = jax.tree.map(
         lambda a: jnp.broadcast_to(a, found.coef.shape), unit.times(alphas[:, None])
     )
-    targets = jnp.broadcast_to(Y.T, (len(alphas), len(Y)))
     return replace(
-        _differentiable(found, X, targets, weights, each, _SQUARED, None, intercept), alphas=alphas
+        _differentiable(found, X, Y, weights, each, _SQUARED, None, intercept), alphas=alphas
     )
 
 
@@ -287,20 +287,24 @@ def _solve_path(
 def _differentiable(
     found: Any,
     X: Array,
-    targets: Array,
+    Y: Array,
     weights: Array,
     penalties: Penalty,
     loss: Loss,
     scale: Any,
     intercept: Any,
 ) -> Any:
-    """`targets` and `penalties` have one row for each row of coefficients."""
+    """`penalties` has a row for each row of coefficients, and Y a column for each, or just one."""
+    problem = problem_of(DeviceRows(*lax.stop_gradient((X, Y, weights))), intercept)
+    targets = arange(len(found.coef)) % Y.shape[1]
     scales = jnp.broadcast_to(found.scale, found.level.shape)
 
     def one(row: tuple[Any, ...]) -> tuple[Array, ...]:
-        coef, level, found_scale, y, penalty = row
+        coef, level, found_scale, target, penalty = row
         fit = LinearFit(coef, level, found.origin, found_scale, None, None, None, found.status)
-        fit = gradients.differentiable(fit, X, y, weights, penalty, loss, scale, intercept)
+        fit = gradients.differentiable(
+            fit, Chunk(X, Y, weights), problem, target, penalty, loss, scale, intercept
+        )
         return fit.coef, fit.level, fit.scale
 
     coef, level, scales = lax.map(one, (found.coef, found.level, scales, targets, penalties))

@@ -11,16 +11,16 @@ from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status
 from jaxreg._optimality import Conditions, step_and_scale
 from jaxreg.linear.model import LinearFit
-from jaxreg.linear.rows import DeviceRows
-from jaxreg.linear.scaling import problem_of
+from jaxreg.linear.rows import Chunk
+from jaxreg.linear.scaling import Problem
 from jaxreg.losses import Loss, Squared
 
 
 def differentiable(
     fit: LinearFit,
-    X: Array,
-    y: Array,
-    weights: Array,
+    data: Chunk,
+    problem: Problem,
+    target: Array,
     penalty: Penalty,
     loss: Loss,
     scale: Any,
@@ -30,13 +30,16 @@ def differentiable(
 
     Coefficients at zero or at a bound stay there. A fit whose status is not OK has NaN gradients.
     """
-    scaling, gram, _ = problem_of(
-        DeviceRows(*lax.stop_gradient((X, y[:, None], weights))), intercept
-    )
+    (X, Y, weights), (scaling, gram, _) = data, problem
+    y = Y[:, 0] if Y.shape[1] == 1 else lax.dynamic_index_in_dim(Y, target, 1, False)
     X = jnp.where(jnp.isfinite(X), X - fit.origin, 0)
     y = jnp.where(jnp.isfinite(y), y, 0)
     p, share = X.shape[1], weights / weights.sum()
-    offset, spread, y_unit = scaling.anchor_offset[:p], scaling.spread[:p], scaling.spread[p]
+    offset, spread, y_unit = (
+        scaling.anchor_offset[:p],
+        scaling.spread[:p],
+        scaling.spread[p + target],
+    )
     ratio = spread / y_unit
     held = lax.stop_gradient(penalty)
     is_free = held.is_free(fit.coef) & ((scaling.stretch[:p] > 0) | (held.l2 > 0))

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,7 +16,6 @@ from jaxreg._numerics.indexing import (
     arange,
     as_words,
     put_where,
-    running_count,
     take,
     take_flat,
     take_rows,
@@ -31,15 +29,15 @@ from jaxreg._numerics.inputs import (
 )
 from jaxreg._numerics.loops import map_blocks
 from jaxreg._numerics.records import Record
-from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
+from jaxreg._numerics.sharding import SPLIT, WHOLE, mesh_of, on_shards
 from jaxreg._numerics.status import Status, flag
+from jaxreg.tree.edges import Edges, find_edges
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 
 MaxBins = int | Literal["auto"] | None
 EXACT_UP_TO_ROWS = 4096
 AUTO_BINS = 256
 _CACHED_CODES = 1 << 19
-_TRANSPOSED_ROWS = 2048
 
 
 class Binned(Record):
@@ -68,12 +66,6 @@ class Binned(Record):
         if self.by_column is None:
             return take_flat(self.codes, row, column).astype(jnp.int32)
         return take_flat(self.by_column, column, row).astype(jnp.int32)
-
-
-class _Edges(NamedTuple):
-    lowest: Array  # (columns, bins)
-    highest: Array
-    n_bins: Array
 
 
 def bin(
@@ -108,10 +100,7 @@ def bin_checked(
     n_rows, n_columns = X.shape
     limit = _bin_limit(max_bins, n_rows if is_traced(used) else int(used.sum()), n_rows)
     numeric = np.flatnonzero(np.array(levels) == 0)
-    if mesh_of(X) is None:
-        edges = _find_edges(_sorted_columns(X, used, numeric), limit)
-    else:
-        edges = _edges_by_column(X, used, numeric, limit)
+    edges = find_edges(X, used, numeric, limit)
     n_bins = np.zeros(n_columns, int)
     if limit == n_rows <= EXACT_UP_TO_ROWS and is_on_host(X):
         # Room for the rows of weight 0 too, so that all resamples of a table share a program.
@@ -150,88 +139,8 @@ def _bin_limit(max_bins: MaxBins, n_used: int, n_rows: int) -> int:
     return min(int(max_bins), n_rows)
 
 
-def _sorted_columns(X: Array, used: Any, columns: np.ndarray) -> Any:
-    """One ascending row per column, ending in NaN for its gaps and unused rows."""
-    if not is_on_host(X, used):
-        return _sort_on_device(X, used, columns)
-    # NumPy sorts ten times faster than XLA's CPU backend.
-    ordered = np.empty((len(columns), len(X)), X.dtype)
-    table = np.asarray(X)
-    for start in range(0, len(X), _TRANSPOSED_ROWS):
-        rows = slice(start, start + _TRANSPOSED_ROWS)
-        ordered[:, rows] = table[rows, columns].T
-    ordered[:, ~used] = np.nan
-    ordered.sort(axis=1)
-    return ordered
-
-
 @compiled
-def _sort_on_device(X: Array, used: Array, columns: Array) -> Array:
-    values = X.T[columns]
-    values = jnp.where(used & ~jnp.isnan(values), values, jnp.nan)
-    integer = jnp.dtype(f"int{8 * X.dtype.itemsize}")
-
-    def reorder(bits: Array) -> Array:
-        """Floats order like these integers, which sort six times faster."""
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
-
-    keys = lax.sort(reorder(lax.bitcast_convert_type(values, integer)), is_stable=False)
-    return lax.bitcast_convert_type(reorder(keys), X.dtype)
-
-
-@partial(compiled, static="limit")
-def _edges_by_column(X: Array, used: Array, columns: Array, limit: int) -> _Edges:
-    """Devices swap their rows for whole columns, once, and each sorts its share of those."""
-    mesh, n_columns = mesh_of(X), len(columns)
-
-    def of_shard(X: Array, used: Array) -> _Edges:
-        values = jnp.where(used[:, None], X[:, columns], jnp.nan)
-        values = jnp.pad(values, ((0, 0), (0, -n_columns % mesh.size if n_columns else mesh.size)))
-        own = lax.all_to_all(values, ROWS, 1, 0, tiled=True)
-        edges = _find_edges(_sort_on_device(own, True, arange(own.shape[1])), limit)
-        return jax.tree.map(lambda a: lax.all_gather(a, ROWS, tiled=True)[:n_columns], edges)
-
-    return on_shards(of_shard, mesh, SPLIT, WHOLE)(X, used)
-
-
-@partial(compiled, static="limit")
-def _find_edges(ordered: Array, limit: int) -> _Edges:
-    find = _one_bin_per_value if limit == ordered.shape[1] else partial(_even_bins, limit=limit)
-    return jax.vmap(find)(ordered)
-
-
-def _starts_run(ordered: Array) -> Array:
-    return ~jnp.isnan(ordered) & jnp.append(True, ordered[1:] != ordered[:-1])
-
-
-def _one_bin_per_value(ordered: Array) -> _Edges:
-    new = _starts_run(ordered)
-    values = put_where(jnp.full_like(ordered, jnp.inf), running_count(new), ordered, new)
-    return _Edges(values, values, jnp.sum(new, dtype=jnp.int32))
-
-
-def _even_bins(ordered: Array, limit: int) -> _Edges:
-    """Give each bin in turn an equal share of the remaining rows, without parting ties."""
-    size = jnp.sum(~jnp.isnan(ordered), dtype=jnp.int32)
-    all_fit = jnp.sum(_starts_run(ordered)) <= limit
-    method = "compare_all" if tiles.for_backend().is_parallel else "scan"
-
-    def next_bin(start: Array, bins_left: Array) -> tuple[Array, Any]:
-        share = jnp.where(all_fit, 1, jnp.maximum((size - start) // bins_left, 1))
-        value = ordered[start + share - 1]
-        first, end = (jnp.searchsorted(ordered, value, s, method=method) for s in ("left", "right"))
-        # A value that fills a bin by itself starts the next one.
-        stands_alone = (end - first >= share) & (first > start) & (bins_left > 1)
-        end = jnp.where(stands_alone, first, end).astype(jnp.int32)
-        low, high = (jnp.where(start < size, ordered[i], jnp.inf) for i in (start, end - 1))
-        return jnp.minimum(end, size), (low, high)
-
-    _, (lowest, highest) = lax.scan(next_bin, jnp.int32(0), limit - arange(limit))
-    return _Edges(lowest, highest, jnp.sum(lowest < jnp.inf, dtype=jnp.int32))
-
-
-@compiled
-def _encode(X: Array, used: Array, edges: _Edges, layout: Layout) -> Binned:
+def _encode(X: Array, used: Array, edges: Edges, layout: Layout) -> Binned:
     """All but X itself, which would come back as a copy."""
     categorical = layout.categorical
     n_levels = np.array(layout.n_levels, np.int32)

@@ -84,9 +84,10 @@ def means_of_routed_rows(
     end = jnp.maximum(2 * (nodes.start + nodes.count) - 1, 0)
 
     def node_sums(values: Array) -> Array:
-        at_point = jnp.zeros(2 * len(y), y.dtype).at[take(point, reached)].add(values)
+        at_node = jnp.zeros(len(child), y.dtype).at[reached].add(values)
+        at_point = jnp.zeros(2 * len(y), y.dtype).at[point].add(at_node)
         before = jnp.cumsum(jnp.pad(at_point, (1, 0)))
-        return jnp.where(child > 0, before[end] - before[2 * nodes.start], at_point[point])
+        return jnp.where(child > 0, before[end] - before[2 * nodes.start], at_node)
 
     centre = y[jnp.argmax(weights)]
     weight = jnp.where(nodes.count > 0, node_sums(weights), 1)

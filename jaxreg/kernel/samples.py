@@ -1,0 +1,67 @@
+"""Rows picked by their rank in the first column, however the table is ordered, scaled or split."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.indexing import arange, take
+from jaxreg._numerics.inputs import is_on_host
+from jaxreg._numerics.ranks import Ranked
+from jaxreg._numerics.sharding import WHOLE
+from jaxreg.kernel import shards
+from jaxreg.kernel.table import Table, in_data_order
+
+Rows = tuple[Array, Array, Array]  # X, y less its level, and weights with the robustness weights
+
+
+def thinned(table: Table, size: int) -> Rows:
+    """One row from each of `size` runs. If there are too few, the last have weight 0."""
+    return _at_ranks(table, _spread_ranks(table, size))
+
+
+def middle_row(table: Table) -> Array:
+    return _at_ranks(table, table.n_rows.sum(dtype=jnp.int32)[None] // 2)[0][0]
+
+
+@partial(compiled, static="size")
+def _spread_ranks(table: Table, size: int) -> Array:
+    runs = arange(size).astype(table.y.dtype)
+    length = jnp.maximum(table.n_rows.sum() / size, 1).astype(runs.dtype)
+    first, end = ((edge * length).astype(jnp.int32) for edge in (runs, runs + 1))
+    return first + (runs * 0.618034 % 1 * (end - first)).astype(jnp.int32)
+
+
+def _at_ranks(table: Table, ranks: Array) -> Rows:
+    order = None
+    if is_on_host(table):  # NumPy sorts faster than XLA's CPU backend.
+        order = np.argsort(np.asarray(_first_column(table)), kind="stable").astype(np.int32)
+    return _picked(table, ranks, order)
+
+
+@compiled
+def _first_column(table: Table) -> Array:
+    """In data order, which decides ties, and NaN for rows of weight 0."""
+    values = lax.stop_gradient(table.X[:, 0].ravel())
+    return in_data_order(
+        table.order, jnp.where(arange(len(values)) < table.n_rows, values, jnp.nan)
+    )
+
+
+@compiled
+def _picked(table: Table, ranks: Array, order: Any) -> Rows:
+    def of_part(table: Table, ranks: Array) -> Rows:
+        column = _first_column(table)
+        own_order = jnp.argsort(column, stable=True) if order is None else order
+        place, is_here = Ranked.of(take(column, own_order), table.peers).locate(ranks)
+        in_table = in_data_order(table.order, arange(len(column)))
+        index = take(in_table, take(own_order, jnp.where(is_here, place, 0)))
+        rows = table.rows, table.y, table.weights * table.trust
+        X, y, weights = table.peers.sum([jnp.where(is_here, take(a, index).T, 0).T for a in rows])
+        # A spare row repeats the first, since a user's metric may not take zeros.
+        return jnp.where(table.peers.sum(1 * is_here)[:, None] > 0, X, X[0]), y, weights
+
+    return shards.on_parts(of_part, table, [WHOLE], WHOLE)(ranks)
