@@ -11,6 +11,7 @@ from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.implicit import as_root
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude, median_shares
+from jaxreg._numerics.sharding import lowest_places
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
 
 
@@ -95,11 +96,11 @@ def _corner_conditions(
     )
     counts = lax.stop_gradient(share)
     offsets = residual - lax.stop_gradient(corner)
-    distance = jnp.where(counts > 0, jnp.abs(offsets), jnp.inf).ravel()
+    distance = jnp.where(counts > 0, jnp.abs(offsets), jnp.inf)
     near = 10 * jnp.finfo(residual.dtype).eps ** 0.5
     is_near = distance <= near * jnp.maximum(median_magnitude(residual, counts), 1e-4 * y_unit)
-    n_near, most = is_near.sum(), min(most, len(distance))
-    hinge, row = jnp.divmod(lax.top_k(-distance, most)[1], len(residual))
+    n_near, most = is_near.sum(), min(most, distance.size)
+    hinge, row = lowest_places(distance, most)
     live = arange(most) < n_near
     # More rows on the fit than it has freedom, or fewer without curvature, leave no derivative.
     is_regular = (n_near == n_free) | (is_curved & (n_near < n_free))

@@ -1,5 +1,6 @@
 """Fits on four devices against one. `test_devices` runs this file with four virtual CPUs."""
 
+import math
 import re
 from functools import partial
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import jaxreg
@@ -39,6 +40,26 @@ FITS = {
         X, y, weights=w, n_neighbors=30, kernel=kernel.tricube, degree=0
     ),
     "loess": lambda X, y, w: kernel.loess(X, y, weights=w, span=0.3, degree=1),
+    "robust loess": lambda X, y, w: SimpleNamespace(
+        predict=lambda Q: kernel.loess(
+            X[:, :1], y, weights=w, span=0.2, robust_iterations=1
+        ).predict(Q[:, :1])
+    ),
+    "own metric": lambda X, y, w: kernel.fit(
+        X, y, weights=w, degree=0, metric=lambda a, b: jnp.abs(a - b).max()
+    ),
+    "own loss": lambda X, y, w: linear.fit(X, y, weights=w, loss=lambda r: jnp.hypot(r, 1)),
+    "stack": lambda X, y, w: ensemble.stack(
+        [
+            partial(ensemble.bag, jax.random.key(0), linear.fit, n_models=3),
+            partial(linear.fit, l2=0.1),
+        ],
+        X,
+        y,
+        jnp.arange(len(y)) % 3,
+        weights=w,
+        n_folds=3,
+    ),
     "optax": lambda X, y, w: nonlinear.fit(
         lambda b, x: b @ x, np.ones(P), X, y, weights=w, optimizer=optax.adam(0.1), max_iter=50
     ),
@@ -64,34 +85,121 @@ FITS = {
 }
 
 
-def gathered_shapes(compiled):
-    collectives = r"= (.*?) (?:all-gather|all-reduce|collective-permute)(?:-start)?\("
-    shapes = " ".join(re.findall(collectives, compiled.as_text()))
-    return [[int(n) for n in dims.split(",") if n] for dims in re.findall(r"\[([\d,]*)\]", shapes)]
-
-
-@pytest.mark.parametrize("name", FITS)
-def test_sharded_rows_give_the_same_fit_and_x_is_never_gathered(name):
-    queries = (
-        np.where(rng.random(QUERIES.shape) < 0.2, np.nan, QUERIES) if "tree" in name else QUERIES
-    )
-
-    @jax.jit
-    def predict(X, y, w):
-        return FITS[name](X, y, w).predict(queries)
-
-    sharded = devices.shard_rows(X, Y, W)
-    assert len(sharded[0].sharding.device_set) == 4
-    compiled = predict.lower(*sharded).compile()
-    assert_allclose(compiled(*sharded), predict(X, Y, W), rtol=1e-6, equal_nan=False)
-    shapes = gathered_shapes(compiled)
-    assert shapes
-    assert not [
-        shape for shape in shapes if {N + 1, (N + 1) // 4} & {*shape} and np.prod(shape) > N + 1
+def exchanges(function, n_rows, n_columns):
+    """The kind and the number of values of each collective in the compiled program."""
+    placement = devices.shard_rows(X, Y)[0].sharding
+    shapes = (n_rows, n_columns), (n_rows,), (n_rows,)
+    data = [jax.ShapeDtypeStruct(shape, float, sharding=placement) for shape in shapes]
+    text = jax.jit(function).lower(*data).compile().as_text()
+    kinds = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
+    return [
+        (kind, math.prod(int(n) for n in dims.split(",") if n))
+        for shapes, kind in re.findall(rf"= (.*?) ({kinds})(?:-start)?\(", text)
+        for dims in re.findall(r"\[([\d,]*)\]", shapes)
     ]
 
 
-@pytest.mark.parametrize("name", ["huber", "curve", "kernel"])
+@pytest.mark.parametrize("name", FITS)
+def test_sharded_rows_give_the_same_fit(name):
+    queries = (
+        np.where(rng.random(QUERIES.shape) < 0.2, np.nan, QUERIES) if "tree" in name else QUERIES
+    )
+    predict = jax.jit(lambda X, y, w: FITS[name](X, y, w).predict(queries))
+    sharded = devices.shard_rows(X, Y, W)
+    assert len(sharded[0].sharding.device_set) == 4
+    assert_allclose(predict(*sharded), predict(X, Y, W), rtol=1e-6, equal_nan=False)
+
+
+def predicting(name):
+    return lambda X, y, w: FITS[name](X, y, w).predict(X)
+
+
+def gradient_of(function):
+    return jax.grad(lambda *data: function(*data).sum(), (0, 1, 2))
+
+
+def robust_statistics(X, y, w):
+    fit = kernel.fit(X[:, :2], y, weights=w, robust="bisquare")
+    return fit.robust_weights, fit.loo_predictions(), *vars(fit.noise()).values(), fit.bandwidth
+
+
+PROGRAMS = {
+    **{
+        name: predicting(name)
+        for name in ("collinear", "path", "own loss", "minibatches", "sandwich", "loess", "stack")
+    },
+    **{
+        f"gradient of {name}": gradient_of(predicting(name))
+        for name in ("huber", "quantile", "curve", "kernel")
+    },
+    "robust smoothing": robust_statistics,
+    # Node tables travel whole, so the depth is limited.
+    "gradient of a tree": gradient_of(
+        lambda X, y, w: tree.fit(X, y, weights=w, n_levels=LEVELS, max_depth=6).predict(X)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_nothing_as_long_as_a_devices_rows_crosses_devices(name):
+    sizes = [size for _, size in exchanges(PROGRAMS[name], 40_000_012, P)]
+    assert 0 < max(sizes) < 10_000_003 / 10
+
+
+WIDE = {
+    "lasso": lambda X, y, w: linear.fit(X, y, weights=w, l1=0.05).coef,
+    "ridge": lambda X, y, w: linear.fit(X, y, weights=w, l2=0.5).coef,
+    "faint ridge": lambda X, y, w: linear.fit(X, y, weights=w, l2=1e-9).coef,
+    "free columns": lambda X, y, w: (
+        linear.fit(X, y, weights=w, l2=1.0 * (np.arange(X.shape[1]) > 2)).coef
+    ),
+    "unpenalised": lambda X, y, w: linear.fit(X, y, weights=w).coef,
+    "leave-one-out": lambda X, y, w: linear.ridge_loo(X, y, np.ones(1), weights=w)[:41],
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_more_columns_than_rows(name):
+    data = X[:2173].reshape(41, -1)[:, :317], Y[:41], W[-41:]
+    found = WIDE[name](*devices.shard_rows(*data))
+    assert_allclose(found, WIDE[name](*data), rtol=1e-6, atol=1e-10, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", ["lasso", "ridge", "leave-one-out"])
+def test_a_wide_x_is_never_gathered(name):
+    found = exchanges(WIDE[name], 404, 50_001)
+    large = {kind for kind, size in found if size >= 404 * 50_001 / 16}
+    assert large == (set() if name == "lasso" else {"all-to-all"})
+
+
+def test_robust_smoothing_with_a_chosen_bandwidth():
+    found, expected = robust_statistics(*devices.shard_rows(X, Y, W)), robust_statistics(X, Y, W)
+    for values, wanted in zip(found, expected, strict=True):
+        assert_allclose(np.atleast_1d(values)[:N], wanted, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("max_bins", [7, 256, None])
+def test_bins_are_those_of_one_device(max_bins):
+    columns = [X[:, 0] - 3, X[:, 5], np.round(X[:, 1] - 3, 1), np.maximum(X[:, 2], 3) * 1e300]
+    table = np.column_stack([*columns, np.where(Y > 4, np.nan, Y), np.full(N, np.nan)])
+    rows, _, weights = devices.shard_rows(table, Y, W)
+    found = tree.bin(rows, weights=weights, max_bins=max_bins)
+    expected = tree.bin(table, weights=W, max_bins=max_bins)
+    assert_array_equal(found.lowest, expected.lowest)
+    assert_array_equal(found.highest, expected.highest)
+    assert_array_equal(np.asarray(found.codes)[:N], expected.codes)
+
+
+def test_split_queries_on_split_rows():
+    fit = partial(kernel.fit, n_neighbors=40, kernel=kernel.tricube, degree=1)
+    rows, y, weights = devices.shard_rows(X[:, :2], Y, W)
+    found = fit(rows, y, weights=weights)
+    expected = fit(X[:, :2], Y, weights=W)
+    assert_allclose(np.asarray(found.predict(rows))[:N], expected.predict(X[:, :2]), rtol=1e-6)
+    assert_allclose(found.loo_error(), expected.loo_error(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["huber", "quantile", "curve", "kernel", "robust loess"])
 def test_gradients(name):
     gradient = jax.jit(jax.grad(lambda *data: FITS[name](*data).predict(X[:5]).sum(), (0, 1)))
     for found, expected in zip(
@@ -103,7 +211,7 @@ def test_gradients(name):
 def test_any_mesh_will_do_outside_jit(tmp_path):
     rows = jax.NamedSharding(jax.make_mesh((4,), ("batch",)), jax.P("batch"))
     data = X[:400], Y[:400]
-    for fit in (linear.fit, tree.fit, partial(kernel.fit, bandwidth=2.0)):
+    for fit in (linear.fit, tree.fit, partial(kernel.fit, bandwidth=2.0, robust="bisquare")):
         found, expected = fit(*jax.device_put(data, rows)), fit(*data)
         jaxreg.save(found, tmp_path / "fit")
         for predicted in (

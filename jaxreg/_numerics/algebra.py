@@ -15,7 +15,7 @@ from jaxreg._numerics.inputs import is_traced
 
 Result = TypeVar("Result")
 MOST_ELIMINATED = 16
-_MOST_FUSED_SUMS = 4  # More would not fit a GPU's shared memory.
+_MOST_FUSED_SUMS = 8
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -48,8 +48,8 @@ def _by_reduction(few: Array, computed: Array) -> Array:
         sums = (a[0] * x + b[0] * y for x, y in zip(a[1:], b[1:], strict=True))
         return [jnp.ones_like(a[0]), *sums]
 
-    operands = [computed, *(jnp.broadcast_to(row[:, None], computed.shape) for row in few)]
-    factor, *sums = lax.reduce(operands, [jnp.zeros((), few.dtype)] * len(operands), add, (0,))
+    operands = [computed.T, *(jnp.broadcast_to(row, computed.T.shape) for row in few)]
+    factor, *sums = lax.reduce(operands, [jnp.zeros((), few.dtype)] * len(operands), add, (1,))
     return factor * jnp.stack(sums)
 
 

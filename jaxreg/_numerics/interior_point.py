@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.sharding import PartitionSpec
 
 from jaxreg._numerics.algebra import cholesky, cholesky_solve, cross_products, dot
 from jaxreg._numerics.chunks import added, reduce_chunks
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
-from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, Peers, mesh_of, on_shards
+from jaxreg._numerics.sharding import SPLIT, SPLIT_LAST, WHOLE, Peers, mesh_of, on_shards
 
 _STEP_BACK = 0.9995
 
@@ -87,8 +86,7 @@ def onto_corners(coef: Array, at_corner: Array, penalty: Penalty) -> Array:
 
 def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
     """Rows that are split over devices stay there."""
-    on_rows: Any = PartitionSpec(None, ROWS)
-    placement = Program(SPLIT, on_rows, WHOLE, WHOLE, WHOLE), WHOLE, WHOLE
+    placement = Program(SPLIT, SPLIT_LAST, WHOLE, WHOLE, WHOLE), WHOLE, WHOLE
     return on_shards(_minimise, mesh_of(program.design), placement, WHOLE)(program, start, max_iter)
 
 

@@ -4,6 +4,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxreg._numerics.sharding import heaviest_row
+
 
 def sum_tolerance(dtype: DTypeLike) -> float:
     """The relative difference below which two long sums count as equal."""
@@ -31,5 +33,5 @@ def root_mean_square(values: Array, weights: Array) -> Array:
 
 def weighted_deviation(y: Array, weights: Array) -> Array:
     """The standard deviation with divisor sum(w): exactly 0 for a constant, at any offset."""
-    shifted = jnp.where(weights > 0, y - y[jnp.argmax(weights)], 0)
+    shifted = jnp.where(weights > 0, y - heaviest_row(y, weights), 0)
     return root_mean_square(shifted - jnp.sum(weights / jnp.sum(weights) * shifted), weights)

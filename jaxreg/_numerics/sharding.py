@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 ROWS = "rows"
 SPLIT: Any = PartitionSpec(ROWS)
+SPLIT_LAST: Any = PartitionSpec(None, ROWS)
 WHOLE: Any = PartitionSpec()
 
 
@@ -93,3 +94,34 @@ class Peers(NamedTuple):
             return values
         chosen = self.min(jnp.where(has_them, self.number, self.size))
         return self.sum(jnp.where(self.number == chosen, values, 0))
+
+    def rows_at(self, arrays: Any, index: Array, is_here: Array) -> Any:
+        """Rows of `arrays`, each from the shard on which it `is_here`, or 0."""
+        index = jnp.where(is_here, index, 0)
+        return self.sum(jax.tree.map(lambda a: jnp.where(is_here, a[index].T, 0).T, arrays))
+
+
+def heaviest_row(values: Array, weights: Array) -> Array:
+    """`values[argmax(weights)]`, for which XLA would gather split rows."""
+
+    def of_shard(values: Array, weights: Array) -> Array:
+        index, peers = jnp.argmax(weights), Peers.here()
+        return peers.first(values[index], weights[index] == peers.max(weights[index]))
+
+    return on_shards(of_shard, mesh_of(values), SPLIT, WHOLE)(values, weights)
+
+
+def lowest_places(values: Array, count: int) -> tuple[Array, Array]:
+    """Where the `count` least of (kinds, rows) values are."""
+
+    def of_shard(values: Array) -> tuple[Array, Array]:
+        peers, n_rows = Peers.here(), values.shape[1]
+        negated, index = lax.top_k(-values.ravel(), min(count, values.size))
+        kind, row = jnp.divmod(index, n_rows)
+        if not peers.exist:
+            return kind, row
+        negated, kind, row = peers.joined((negated, kind, row + peers.number * n_rows))
+        best = lax.top_k(negated, count)[1]
+        return kind[best], row[best]
+
+    return on_shards(of_shard, mesh_of(values[0]), SPLIT_LAST, WHOLE)(values)

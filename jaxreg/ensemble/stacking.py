@@ -13,6 +13,7 @@ from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.records import Record
+from jaxreg._numerics.sharding import SPLIT, Peers, mesh_of, on_shards
 from jaxreg._numerics.status import Status, first_failure
 from jaxreg.selection.validation import cross_validate
 
@@ -59,12 +60,15 @@ def blend(predictions: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     errors = jnp.where(weights[:, None] > 0, y[:, None] - predictions, 0)
     sizes = jax.vmap(root_mean_square, (1, None))(*lax.stop_gradient((errors, weights)))
     unit = jnp.maximum(sizes.min(), jnp.finfo(y.dtype).eps * sizes.max())
-    found = linear.fit(
-        jnp.vstack([errors / jnp.where(unit > 0, unit, 1), jnp.ones_like(sizes)]),
-        jnp.append(0 * weights, 1),
-        weights=jnp.append(weights / weights.sum(), 1),
-        bounds=(0, None),
-        intercept=False,
+
+    def with_the_sum(errors: Array, shares: Array) -> tuple[Array, ...]:
+        """Every shard adds the row of the sum, with its part of that row's weight."""
+        X = jnp.vstack([errors, jnp.ones_like(errors[0])])
+        return X, jnp.append(0 * shares, 1), jnp.append(shares, 1 / Peers.here().size)
+
+    X, target, shares = on_shards(with_the_sum, mesh_of(errors), SPLIT, SPLIT)(
+        errors / jnp.where(unit > 0, unit, 1), weights / weights.sum()
     )
+    found = linear.fit(X, target, weights=shares, bounds=(0, None), intercept=False)
     status = jnp.where(found.status == Status.RANK_DEFICIENT, jnp.int32(Status.OK), found.status)
     return found.coef / found.coef.sum(), status

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.tracing import Traced, trace
 
@@ -78,14 +79,25 @@ def as_metric(metric: Callable[[Array, Array], Array], n_columns: int, dtype: An
     return OwnMetric(trace(metric, ((n_columns,), (n_columns,)), dtype, contract))
 
 
+def pairwise(symmetric: Callable[[Array, Array], Array], rows: Array, queries: Array) -> Array:
+    """(rows, queries) values. A GPU fuses sums over them only if rows are adjacent in memory."""
+    if tiles.for_backend().is_parallel:
+        return symmetric(queries, rows).T
+    return symmetric(rows, queries)
+
+
 def _sum_over_columns(
     size: Callable[[Array], Array], rows: Array, queries: Array, stretch: Array
 ) -> Array:
     """Subtracting comes first, so that offsets cost no digits."""
-    if len(rows) > _MOST_UNROLLED_COLUMNS:
-        return size((rows[:, :, None] - queries[:, None]) * stretch[:, None, None]).sum(axis=0)
-    terms = [size((rows[j, :, None] - queries[j]) * stretch[j]) for j in range(len(rows))]
-    return sum(terms[1:], terms[0])
+
+    def between(a: Array, b: Array) -> Array:
+        if len(a) > _MOST_UNROLLED_COLUMNS:
+            return size((a[:, :, None] - b[:, None]) * stretch[:, None, None]).sum(axis=0)
+        terms = [size((a[j, :, None] - b[j]) * stretch[j]) for j in range(len(a))]
+        return sum(terms[1:], terms[0])
+
+    return pairwise(between, rows, queries)
 
 
 @jax.custom_jvp

@@ -23,7 +23,7 @@ from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.records import Record, static
 from jaxreg.kernel import polynomial
-from jaxreg.kernel.distances import Norm
+from jaxreg.kernel.distances import Norm, pairwise
 from jaxreg.kernel.kernels import Kernel
 from jaxreg.kernel.neighbours import Window, squared_radii
 from jaxreg.kernel.sparse_sums import sum_over
@@ -205,7 +205,9 @@ def _fit_alone(with_variance: bool, item: tuple[Block, Array], smoother: Smoothe
         return jnp.where((tile.weight > 0) & is_other, window.squares(tile.X, point)[:, 0], jnp.inf)
 
     # Measuring one tile twice spares holding the distances to all rows.
-    number = jnp.argmin(jax.vmap(squares_in)(rows).min(axis=1))
+    sizes = tile_sizes.for_backend()
+    per_step = sizes.kernel_queries if sizes.is_parallel else len(rows.X)
+    number = jnp.argmin(lax.map(lambda tile: squares_in(tile).min(), rows, batch_size=per_step))
     tile = jax.tree.map(lambda a: take(a, number), rows)
     squares = squares_in(tile)
     row = jnp.argmin(squares)
@@ -262,7 +264,8 @@ def of_tile(tile: Tile, frame: Frame) -> Array:
     s = frame.window.squares(tile.X, block.pulled_in) * (1 / block.squared_radius)
     weights = frame.weigh(s)
     if tile.place is not None and block.own is not None:
-        weights = jnp.where(tile.place[:, None] == block.own, 0, weights)
+        is_own = pairwise(lambda a, b: a[:, None] == b, tile.place, block.own)
+        weights = jnp.where(is_own, 0, weights)
     terms = polynomial.terms(frame.offsets(tile.X), frame.degree)
     pairs = polynomial.products(terms)
     sums = fused_dot(jnp.vstack([pairs * tile.weight, terms * tile.weighted_y]), weights)

@@ -58,9 +58,9 @@ def _picked(table: Table, ranks: Array, order: Any) -> Rows:
         own_order = jnp.argsort(column, stable=True) if order is None else order
         place, is_here = Ranked.of(take(column, own_order), table.peers).locate(ranks)
         in_table = in_data_order(table.order, arange(len(column)))
-        index = take(in_table, take(own_order, jnp.where(is_here, place, 0)))
+        index = take(in_table, own_order[place])
         rows = table.rows, table.y, table.weights * table.trust
-        X, y, weights = table.peers.sum([jnp.where(is_here, take(a, index).T, 0).T for a in rows])
+        X, y, weights = table.peers.rows_at(rows, index, is_here)
         # A spare row repeats the first, since a user's metric may not take zeros.
         return jnp.where(table.peers.sum(1 * is_here)[:, None] > 0, X, X[0]), y, weights
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.indexing import take, true_positions
+from jaxreg._numerics.loops import in_any_lane
 
 Term = Callable[[Any, Any], Any]
 
@@ -55,7 +56,11 @@ def _by_scan(primals: tuple[Any, ...], tangents: tuple[Any, ...], *, term: Term)
 
     @jax.checkpoint
     def of_tile(tile: Any, is_needed: Array, shared: Any) -> Array:
-        return lax.cond(is_needed, lambda: term(tile, shared), lambda: nothing)
+        return lax.cond(
+            in_any_lane(is_needed),
+            lambda: jnp.where(is_needed, term(tile, shared), 0),
+            lambda: nothing,
+        )
 
     def total(inputs: tuple[Any, Any]) -> Array:
         tiles, shared = inputs

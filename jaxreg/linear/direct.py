@@ -12,6 +12,7 @@ from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status, flag
+from jaxreg.linear import wide
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Problem, Scaling, is_wide
@@ -59,7 +60,7 @@ def triangle(rows: Rows, scaling: Scaling) -> Array:
 
 def spectrum(matrix: Array, noise: Array) -> Spectrum:
     """For columns of about unit length, each known only to within its `noise`."""
-    left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+    left, values, right = wide.svd(matrix)
     eps = jnp.finfo(matrix.dtype).eps
     kept = values > 32 * eps * max(matrix.shape) ** 0.5 * values[0] + 2 * dot(jnp.abs(right), noise)
     return Spectrum(left * kept, jnp.where(kept, 1 / values, 0), right.T * kept)
@@ -154,7 +155,7 @@ def _shortest(found: Spectrum, targets: Array, spread: Array) -> Array:
     def in_units() -> Array:
         weights = (spread / spread.max())[:, None]
         order = jnp.argsort(found.inverse == 0, stable=True)
-        q, r = jnp.linalg.qr(weights * found.right[:, order])
+        q, r = wide.transposed_qr((weights * found.right[:, order]).T)
         r += jnp.diag(found.inverse[order] == 0)
         z = weights * dot(q, solve_triangular(r, wanted[order], trans="T"))
         # Very unequal units blur which solution is shortest, but must not spoil the fit.
@@ -169,13 +170,13 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
     """Ridge by its dual, which has one unknown per row, after removing the unpenalised columns."""
     scaling, p = problem.scaling, len(penalty.l2)
     assert problem.design is not None
-    X, Y = problem.design[:, :p], problem.design[:, p:]
+    X, Y = wide.by_columns(problem.design[:, :p]), problem.design[:, p:]
     l2 = scaling.scaled_penalty(penalty, 0, standardize).l2
     is_free = (l2 == 0) & (scaling.stretch[:p] > 0)
     root = jnp.where(l2 > 0, lax.rsqrt(l2), 0)
 
     def ridge(X: Array, Y: Array) -> Array:
-        kernel = dot(X * root, (X * root).T)
+        kernel = wide.row_products(X * root)
 
         def by_cholesky() -> Array:
             return dot(
@@ -183,7 +184,7 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
             )
 
         def by_svd() -> Array:
-            left, values, right = jnp.linalg.svd(X * root, full_matrices=False)
+            left, values, right = wide.svd(X * root)
             values *= values > jnp.finfo(X.dtype).eps * values[0] * len(X) ** 0.5
             return dot(right.T * (values / (1 + values**2)), dot(left.T, Y))
 
@@ -194,7 +195,8 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
         found = spectrum(X * is_free, scaling.noise[:p])
 
         def ridge_on_the_rest() -> Array:
-            return ridge(*(a - dot(found.left, dot(found.left.T, a)) for a in (X, Y)))
+            x, y = (a - dot(found.left, dot(found.left.T, a)) for a in (X, Y))
+            return ridge(wide.by_columns(x), y)
 
         z = lax.cond(
             jnp.any(l2 > 0), ridge_on_the_rest, lambda: jnp.zeros((p, Y.shape[1]), X.dtype)

@@ -14,6 +14,7 @@ from jaxreg._numerics.penalty import Penalty
 from jaxreg.linear.fitting import make_penalty
 from jaxreg.linear.rows import Chunk, DeviceRows
 from jaxreg.linear.scaling import Problem, Scaling, problem_of
+from jaxreg.linear.wide import by_columns, row_products
 
 
 class Smoother(NamedTuple):
@@ -103,18 +104,16 @@ def wide_residuals(
     is_free = (penalty == 0) & (scaling.stretch[:p] > 0)
 
     def beside_free_columns() -> tuple[Array, Array]:
-        free = jnp.column_stack([constant, X * is_free])
-        sizes, basis = jnp.linalg.eigh(dot(free, free.T))
+        sizes, basis = jnp.linalg.eigh(jnp.outer(constant, constant) + row_products(X * is_free))
         basis *= sizes <= len(X) * jnp.finfo(X.dtype).eps * sizes[-1]
-        reduced = dot(basis.T, stretched)
-        return basis, dot(reduced, reduced.T)
+        return basis, row_products(dot(basis.T, by_columns(stretched)))
 
     def beside_the_intercept() -> tuple[Array, Array]:
         """Householder's reflection of the constant onto the first axis."""
         normal, eye = constant.at[0].add(1), jnp.eye(len(X), dtype=X.dtype)
         basis = eye - jnp.outer(normal, normal / normal[0]) * intercept
         basis *= 1 - eye[0] * intercept
-        return basis, dot(dot(basis.T, dot(stretched, stretched.T)), basis)
+        return basis, dot(dot(basis.T, row_products(stretched)), basis)
 
     basis, kernel = lax.cond(is_free.any(), beside_free_columns, beside_the_intercept)
     strength, rotation = jnp.linalg.eigh(kernel)

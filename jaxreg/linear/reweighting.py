@@ -180,16 +180,17 @@ def _backtrack(
     def point(length: Array) -> Any:
         return jax.tree.map(lambda a, b: jnp.where(length == 1, b, a + length * (b - a)), *ends)
 
-    def terms(length: Array) -> Array:
+    def terms(length: Array) -> tuple[Array, Array]:
         coef, _, residual = point(length)
         costs = weights / weights.sum() * scale**2 * loss(residual / scale)
-        return jnp.append(costs, penalty.value(coef))
+        return costs, penalty.value(coef[0])
 
-    before = terms(jnp.zeros_like(scale))
-    allowed = before.sum() + 16 * jnp.finfo(scale.dtype).eps * jnp.abs(before).sum()
+    costs, fine = terms(jnp.zeros_like(scale))
+    allowed = costs.sum() + fine + 16 * jnp.finfo(scale.dtype).eps * (jnp.abs(costs).sum() + fine)
 
     def too_long(length: Array) -> Array:
-        return ~(terms(length).sum() <= allowed) & (length > 2.0**-_MOST_HALVINGS)
+        costs, fine = terms(length)
+        return ~(costs.sum() + fine <= allowed) & (length > 2.0**-_MOST_HALVINGS)
 
     coef, level, residual = point(
         lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(scale))

@@ -12,7 +12,7 @@ from jaxreg._numerics.algebra import cross_products, dot
 from jaxreg._numerics.chunks import reduce_chunks
 from jaxreg._numerics.compiling import compiled, materialize
 from jaxreg._numerics.precision import binary_scale
-from jaxreg._numerics.sharding import SPLIT, mesh_of, on_shards
+from jaxreg._numerics.sharding import SPLIT, heaviest_row, mesh_of, on_shards
 
 FRAME_ROWS = 32
 
@@ -124,7 +124,7 @@ class DeviceRows(NamedTuple):
 def frame_of(sample: Chunk) -> Frame:
     """A frame at the heaviest row of a sample, in units that keep squares from overflowing."""
     values = jnp.hstack([sample.X, sample.Y])
-    origin = values[jnp.argmax(sample.weights)]
+    origin = heaviest_row(values, sample.weights)
     sizes = jnp.where(sample.weights[:, None] > 0, values, 0)
     return Frame(origin, jax.vmap(binary_scale, 1)(sizes))
 

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.penalty import Penalty
+from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import rows as sums
 from jaxreg.linear.model import LinearFit
@@ -124,6 +125,9 @@ def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
 @compiled
 def _wide_problem(data: Chunk, frame: Frame, intercept: Any) -> Problem:
     """Rows go a few at a time, so that the design is the only copy of X."""
+    if mesh_of(data.X) is not None:
+        scaling = scaling_of(data, frame, intercept)
+        return Problem(scaling, None, scaling.design(data))
     size = math.gcd(len(data.weights), 4)
     pieces = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), data)
     nothing = Moments(jnp.zeros_like(data.weights[0]), 0 * frame.unit, 0 * frame.unit)

@@ -1,5 +1,6 @@
 """Fit with an optax optimiser, in minibatches, for models with many parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import either, true_positions
 from jaxreg._numerics.loops import repeat
+from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, heaviest_row, mesh_of, on_shards
 from jaxreg._numerics.status import Status
 from jaxreg.nonlinear import problem, steps
 from jaxreg.nonlinear.marquardt import Outcome
@@ -81,6 +83,30 @@ def _start(task: Task, case: Case, method: Method) -> tuple[Units, _State]:
     return units, _State(first, first, memory, jnp.int32(0), is_valid)
 
 
+def _sampler(X: Array, y: Array, share: Array) -> Callable[[Array, int], tuple[Array, ...]]:
+    """A function of a key and a size: so many random rows that count, with unbiased shares."""
+    mesh = mesh_of(X)
+    used = on_shards(lambda share: true_positions(share > 0)[0], mesh, SPLIT, SPLIT)(share)
+    n_own = on_shards(lambda share: jnp.sum(share > 0, dtype=jnp.int32)[None], mesh, SPLIT, SPLIT)(
+        share
+    )
+
+    def of_shard(draws: Array, used: Array, n_own: Array, rows: Any) -> Any:
+        peers = Peers.here()
+        draws -= peers.sum_before(n_own)
+        return peers.rows_at(rows, used[draws], (draws >= 0) & (draws < n_own))
+
+    def draw(key: Array, size: int) -> tuple[Array, ...]:
+        n_used = n_own.sum(dtype=jnp.int32)
+        pick = on_shards(of_shard, mesh, (WHOLE, SPLIT, SPLIT, SPLIT), WHOLE)
+        *rows, shares = pick(
+            jax.random.randint(key, (size,), 0, n_used), used, n_own, (X, y, share)
+        )
+        return *rows, shares * (n_used.astype(shares.dtype) / size)
+
+    return draw
+
+
 @partial(compiled, static="method")
 def _advance(
     task: Task, case: Case, units: Units, key: Array, state: _State, method: Method
@@ -89,20 +115,19 @@ def _advance(
 
     layout, scale, dtype = method.layout, state.latest.point.scale, units.y.dtype
     optimizer = optax.with_extra_args_support(method.optimizer)
-    used, n_used = true_positions(case.weights > 0)
     # A row of weight 0 may lie where the model is NaN, which would spoil the gradient.
-    every_row = [jnp.where(case.weights > 0, a.T, a[used[:1]].T).T for a in (case.X, case.y)]
+    every_row = [
+        jnp.where(case.weights > 0, a.T, heaviest_row(a, case.weights)[..., None]).T
+        for a in (case.X, case.y)
+    ]
+    draw = _sampler(*every_row, case.weights / units.weight)
     in_users_units = units.y if task.is_hinged else units.y**2
 
     def step(number: Array, current: tuple[Array, Any]) -> tuple[Array, Any]:
         theta, memory = current
         (X, y), share = every_row, case.weights / units.weight
         if method.batch_size is not None:
-            draws = jax.random.randint(
-                jax.random.fold_in(key, number), (method.batch_size,), 0, n_used
-            )
-            rows = used[draws]
-            X, y, share = X[rows], y[rows], share[rows] * (n_used.astype(dtype) / method.batch_size)
+            X, y, share = draw(jax.random.fold_in(key, number), method.batch_size)
         batch = case._replace(X=X, y=y, weights=share)
 
         def cost(theta: Array) -> Array:

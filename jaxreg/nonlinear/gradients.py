@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.precision import binary_scale, binary_scales
+from jaxreg._numerics.sharding import heaviest_row
 from jaxreg._numerics.status import Status
 from jaxreg._optimality import Conditions, step_and_scale
 from jaxreg.nonlinear import jacobian, problem
@@ -58,9 +59,8 @@ def _smooth_rows(task: Task, case: Case, theta: Array) -> tuple[Array, Array, Ar
         jnp.abs(fitted)
     )
     is_idle = (weights == 0) & ~jnp.isfinite(y + nudged + slopes.sum(axis=0))
-    heaviest = jnp.argmax(weights)
     rows = case.X + nudge * is_same[:, None]
-    rows = jnp.where(is_idle[:, None], lax.stop_gradient(rows[heaviest]), rows)
+    rows = jnp.where(is_idle[:, None], heaviest_row(lax.stop_gradient(rows), weights), rows)
     sizes = jnp.sqrt(dot(jnp.where(weights > 0, slopes, 0) ** 2, weights / weights.sum()))
     share = jnp.where(is_idle, 0, case.weights)
     return rows, jnp.where(is_idle, 0, case.y), share / share.sum(), sizes

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take
+from jaxreg._numerics.sharding import heaviest_row
 from jaxreg.tree.binning import Binned, code_tables
 from jaxreg.tree.histograms import cell_codes
 from jaxreg.tree.layout import STRIP, Layout
@@ -58,7 +59,7 @@ def order_once(bins: Binned, weights: Array, y: Array) -> tuple[Array, Array]:
     """
     layout = bins.layout
     n_strips = layout.n_level_strips
-    centred = y - y[jnp.argmax(weights)]
+    centred = y - heaviest_row(y, weights)
     sums = add_at(
         jnp.zeros(n_strips * STRIP, lax.complex(y, y).dtype),
         bins.codes[:, np.flatnonzero(layout.categorical)],

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, take
-from jaxreg._numerics.sharding import Peers
+from jaxreg._numerics.sharding import Peers, heaviest_row
 from jaxreg.tree import sweeps
 from jaxreg.tree.slices import Slices
 from jaxreg.tree.splits import shifted
@@ -89,6 +89,6 @@ def means_of_routed_rows(
         before = jnp.cumsum(jnp.pad(at_point, (1, 0)))
         return jnp.where(child > 0, before[end] - before[2 * nodes.start], at_node)
 
-    centre = y[jnp.argmax(weights)]
+    centre = heaviest_row(y, weights)
     weight = jnp.where(nodes.count > 0, node_sums(weights), 1)
     return centre + node_sums(weights * (y - centre)) / weight
