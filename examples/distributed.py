@@ -37,7 +37,7 @@ def connect(number: int, n_processes: int, port: int) -> None:
 def predictions(X: jax.Array, y: jax.Array, weights: jax.Array) -> list[float]:
     fits = (
         linear.fit(X, y, weights=weights, l1=0.01),
-        kernel.fit(X, y, weights=weights, bandwidth=0.5),
+        kernel.fit(X, y, weights=weights, robust="bisquare"),
         tree.fit(X, y, weights=weights, missing="majority", max_bins=64),
     )
     return [float(fit.predict([[1.0, 2.0, 1.0]])[0]) for fit in fits]

@@ -5,6 +5,7 @@ import runpy
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -62,6 +63,37 @@ def test_a_gpus_tiles_give_the_same_answers(x64, monkeypatch):
     try:
         for found, values in zip(answers(), expected, strict=True):
             assert_allclose(found, values, atol=1e-7)
+    finally:
+        jax.clear_caches()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("pairs", [1 << 19, tiles.GPU.kernel_pairs], ids=["lanes", "long tiles"])
+def test_a_gpus_kernel_steps_give_the_same_answers(x64, monkeypatch, pairs):
+    x, y = X[:, :6].reshape(-1, 1), np.sin(X[:, :6]).ravel() + np.repeat(Y, 6) / 50
+    queries = np.vstack([X[:700, :2], [[90, 0], [np.nan, 0]]])
+
+    def mean_at(bandwidth, X):
+        return kernel.fit(X, Y, bandwidth=bandwidth, degree=0).predict(queries[:-1]).mean()
+
+    def answers():
+        jax.clear_caches()
+        fit = kernel.loess(x, y, span=0.4, degree=1)
+        narrow = kernel.fit(X[:, :2], Y, bandwidth=0.3, kernel=kernel.quartic)
+        return jax.tree.leaves(
+            [
+                fit.predict(queries[:, :1]),
+                narrow.local(queries, with_variance=True)[2:4],
+                narrow.loo_predictions(),
+                jax.value_and_grad(mean_at, (0, 1))(0.4, X[:, :2]),
+            ]
+        )
+
+    expected = answers()
+    monkeypatch.setattr(tiles, "for_backend", lambda: replace(tiles.GPU, kernel_pairs=pairs))
+    try:
+        for found, values in zip(answers(), expected, strict=True):
+            assert_allclose(found, values, rtol=1e-6, atol=1e-9)
     finally:
         jax.clear_caches()
 

@@ -55,3 +55,25 @@ def test_the_bandwidth_search_runs_under_jit_and_marks_fallbacks():
     found = fit.local([[1, 1], [1e9, 0], [np.nan, 0]])
     assert found.degree.tolist()[:2] == [1, 0]
     assert np.isfinite(found.value).tolist() == [True, True, False]
+
+
+@pytest.mark.exhaustive
+def test_gradients_of_a_vmap_whose_lanes_need_different_tiles():
+    x = np.linspace(-3, 3, 300)[:, None]
+
+    def predicted(bandwidth):
+        return kernel.fit(x, x[:, 0] ** 2, bandwidth=bandwidth, degree=0).predict(x[5:9])
+
+    assert_gradient_matches(jax.vmap(predicted), np.array([0.05, 0.6]))
+
+
+@pytest.mark.exhaustive
+def test_a_thinned_search_ignores_the_order_of_rows():
+    rows = np.random.default_rng(3).uniform(0, 3, size=(5000, 2))
+    y = np.sin(3 * rows[:, 0]) * rows[:, 1] + np.random.default_rng(4).normal(size=5000)
+    padded = np.vstack([rows, rows[:500]]), np.append(y, -y[:500]), 1.0 * (np.arange(5500) < 5000)
+    found = [
+        kernel.fit(*[a[order] for a in padded[:2]], weights=padded[2][order], degree=0).bandwidth
+        for order in (np.arange(5500), np.random.default_rng(5).permutation(5500))
+    ]
+    assert_allclose(*found, rtol=1e-9)
