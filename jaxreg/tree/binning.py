@@ -57,10 +57,12 @@ class Binned(Record):
         return self.X.shape
 
     def row_codes(self, rows: Array) -> Array:
+        """With some or all of the spare columns."""
         if self.words is None:
             return take(self.codes, rows)
         origin, dtype = _word_coding(self.layout)
-        return take_rows(self.words, rows, dtype) + origin
+        codes = take_rows(self.words, rows, dtype)
+        return codes if dtype == origin.dtype else codes + origin
 
     def code(self, row: Array, column: Array) -> Array:
         if self.by_column is None:
@@ -187,7 +189,7 @@ def code_tables(codes: Array, layout: Layout) -> tuple[Array, Array | None, Arra
     if codes.size <= _CACHED_CODES or mesh_of(codes) is not None:
         return codes, None, None
     origin, dtype = _word_coding(layout)
-    return codes, as_words((codes - origin).astype(dtype)), codes.T
+    return codes, as_words((codes[:, : len(origin)] - origin).astype(dtype)), codes.T
 
 
 def _word_coding(layout: Layout) -> tuple[Array, Any]:
@@ -196,7 +198,8 @@ def _word_coding(layout: Layout) -> tuple[Array, Any]:
     # Decoding pays only where the compiler can keep it apart from the histograms' scatter.
     if layout.fits_bytes and len(columns) % 8 == 0 and keeps_barriers():
         return layout.first_cell[columns].astype(layout.code_dtype), np.uint8
-    return jnp.zeros((), layout.code_dtype), layout.code_dtype
+    n_columns = len(layout.n_levels)
+    return jnp.zeros(n_columns + -n_columns % 4, layout.code_dtype), layout.code_dtype
 
 
 def stored_columns(n_columns: int) -> np.ndarray:

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import arange, put_where, running_count
 from jaxreg._numerics.inputs import is_on_host
 from jaxreg._numerics.ranks import Ranked, ascending
 from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
 
-_TRANSPOSED_ROWS = 2048
+_TRANSPOSED_ROWS = 1024
 
 
 class Edges(NamedTuple):
@@ -33,9 +33,10 @@ def find_edges(X: Array, used: Any, columns: np.ndarray, limit: int) -> Edges:
 def _sorted_on_host(X: np.ndarray, used: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """NumPy sorts ten times faster than XLA's CPU backend."""
     ordered = np.empty((len(columns), len(X)), X.dtype)
+    chosen = slice(None) if len(columns) == X.shape[1] else columns
     for start in range(0, len(X), _TRANSPOSED_ROWS):
         rows = slice(start, start + _TRANSPOSED_ROWS)
-        ordered[:, rows] = X[rows, columns].T
+        ordered[:, rows] = X[rows, chosen].T
     ordered[:, ~used] = np.nan
     ordered.sort(axis=1)
     return ordered
@@ -49,7 +50,7 @@ def _on_devices(X: Array, used: Array, columns: Array, limit: int) -> Edges:
     return on_shards(of_shard, mesh_of(X), (SPLIT, SPLIT, WHOLE), WHOLE)(X, used, columns)
 
 
-@partial(compiled, static="limit")
+@partial(compiled, static="limit", options=TREES)
 def _of_sorted(ordered: Array, limit: int) -> Edges:
     """From one ascending row per column, which ends in NaN for gaps and unused rows."""
     peers = Peers.here()
@@ -80,7 +81,7 @@ def _distinct(ordered: Array, filler: float) -> Array:
 
 def _even_bins(column: Ranked, limit: int, all_fit: Array) -> Edges:
     """Give each bin in turn an equal share of the remaining rows, without parting ties."""
-    size = column.peers.sum(jnp.sum(~jnp.isnan(column.own), dtype=jnp.int32))
+    size = column.run_of(jnp.full((), jnp.nan, column.own.dtype))[0]
 
     def next_bin(start: Array, bins_left: Array) -> tuple[Array, Array]:
         share = jnp.where(all_fit, 1, jnp.maximum(lax.div(size - start, bins_left), 1))

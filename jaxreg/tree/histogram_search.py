@@ -37,7 +37,10 @@ def split_nodes(
     whole_nodes = Peers.here().sum(nodes)
     seeds = splits.node_seeds(problem, whole_nodes)
     columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
-    fill = partial(histograms.fill, problem, cells, rows, columns, tiles.table_values // n_drawn)
+    # A long table's large nodes repay longer steps.
+    stride = 2 if size is None and kept is not None else 1
+    rows_per_step = stride * tiles.table_values // n_drawn
+    fill = partial(histograms.fill, problem, cells, rows, columns, rows_per_step)
     if size is None and kept is not None:
         large = subtraction.smallest_parent(cells.layout, len(rows))
         filled, kept = subtraction.fill_by_subtraction(fill, kept, nodes, paired, large)
@@ -51,7 +54,7 @@ def split_nodes(
     step = partial(_divide_chunks, problem, cells, nodes, feature, cut, level_keys)
     splitting = Slices(nodes.start, jnp.where(cut.worthwhile, nodes.count, 0))
     state = divided, jnp.zeros_like(nodes.count), jnp.full((len(feature), 3), -splits.NO_CODE)
-    rows_per_step = tiles.rows if kept is None else 2 * tiles.rows
+    rows_per_step = tiles.rows if kept is None else 2 * stride * tiles.rows
     divided, n_left, edges = for_each_chunk(rows, splitting, rows_per_step, step, state)
     return splits.make_split(nodes, feature, cut, n_left, edges), Workspace(divided, kept)
 

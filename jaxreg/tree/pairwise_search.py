@@ -31,6 +31,7 @@ def split_nodes(
     columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
     if columns is None:
         codes = problem.bins.row_codes(chunks.rows)
+        codes = jnp.pad(codes, ((0, 0), (0, 0), (0, table.shape[1] - codes.shape[2])))
         columns = jnp.broadcast_to(stored_columns(n_drawn), (len(codes), table.shape[1]))
     else:
         columns = columns[:, stored_columns(n_drawn)]
