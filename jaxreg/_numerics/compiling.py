@@ -29,6 +29,11 @@ with jax.core.eval_context():
     _OUTERMOST = core.get_opaque_trace_state()
 
 
+def is_outermost() -> bool:
+    """Whether no transformation is tracing."""
+    return core.get_opaque_trace_state() == _OUTERMOST
+
+
 def compiled(
     function: Callable[..., Values],
     static: str | tuple[str, ...] = (),
@@ -37,13 +42,13 @@ def compiled(
     """`jax.jit` with `options` for a CPU, which only an outermost call may set."""
 
     @cache
-    def jitted(is_outermost: bool) -> Callable[..., Any]:
-        chosen = options if is_outermost and jax.default_backend() == "cpu" else None
+    def jitted(may_set: bool) -> Callable[..., Any]:
+        chosen = options if may_set and jax.default_backend() == "cpu" else None
         return jax.jit(function, static_argnames=static, compiler_options=chosen)
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return jitted(core.get_opaque_trace_state() == _OUTERMOST)(*args, **kwargs)
+        return jitted(is_outermost())(*args, **kwargs)
 
     return call
 

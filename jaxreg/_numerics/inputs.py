@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg._numerics.host_memory import to_device
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.sharding import on_row_mesh
 
@@ -35,7 +36,7 @@ def as_float(values: Any, name: str) -> Array:
     if isinstance(values, list) and is_traced(values):
         values = jnp.asarray(values)
     if not isinstance(values, Array):
-        return jnp.asarray(as_host_float(values, name))
+        return to_device(as_host_float(values, name))
     dtype = _float_type(values, name)
     is_ready = values.dtype == dtype and not jax.typeof(values).weak_type
     return on_row_mesh(values if is_ready else jnp.asarray(values, dtype))

@@ -5,8 +5,9 @@ import numpy as np
 
 from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import MOST_ELIMINATED
+from jaxreg._numerics.host_memory import aligned_empty
 from jaxreg._numerics.indexing import round_up
-from jaxreg.estimators._runtime import aligned_empty, to_numpy
+from jaxreg.estimators._runtime import to_numpy
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.nonlinear import batches, fitting
 from jaxreg.nonlinear.model import Solution

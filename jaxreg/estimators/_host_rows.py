@@ -9,14 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg._numerics import loops
+from jaxreg._numerics import loops, tiles
 from jaxreg._numerics.chunks import chunk_rows
 from jaxreg._numerics.compiling import ONE_CORE, compiled
-from jaxreg.estimators._runtime import aligned_empty, to_numpy, training_size
+from jaxreg._numerics.host_memory import aligned_empty
+from jaxreg.estimators._runtime import to_numpy, training_size
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators._windows import CHUNKS, Window, map_window, reduce_window, window_on
 from jaxreg.linear.rows import FRAME_ROWS, Chunk, DeviceRows, Frame, frame_of
 from jaxreg.linear.scaling import Problem, is_wide, problem_of
+
+_FEW_CHUNKS = 4
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,16 @@ class HostRows:
 
     def problem(self, intercept: bool) -> Problem:
         """`problem_of` these rows: if they are few, in one call."""
-        if self._chunk_size() < self.n_rows or is_wide(self.shape):
-            return problem_of(self, intercept)
-        return _problem_of_chunk(self._chunk(0, self._chunk_size()), intercept)
+        if self.are_few(_FEW_CHUNKS * tiles.for_backend().host_values):
+            return _problem_of_chunk(self.padded(), intercept)
+        return problem_of(self, intercept)
+
+    def are_few(self, most_values: int) -> bool:
+        return self.n_rows * self.shape[1] <= most_values and not is_wide(self.shape)
+
+    def padded(self) -> Chunk:
+        """The rows in use, in a chunk of a standard size."""
+        return self._chunk(0, training_size(self.n_rows))
 
     def reduce(
         self, function: Callable[..., Any], merge: Callable[[Any, Any], Any], *arguments: Any

@@ -8,9 +8,10 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg._numerics.resampling import group_numbers
 from jaxreg.ensemble import bagging
-from jaxreg.estimators._runtime import aligned_copy, padded, training_size
+from jaxreg.estimators._runtime import padded, training_size
 
 
 def draw_seed(random_state: Any) -> np.int64:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxreg._numerics import tiles
+from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg._numerics.indexing import round_up
-from jaxreg.estimators._runtime import aligned_copy, to_numpy
+from jaxreg.estimators._runtime import to_numpy
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.kernel import Local, local
 from jaxreg.kernel.lists import Lists, can_list

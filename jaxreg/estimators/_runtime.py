@@ -1,6 +1,5 @@
 """Run the core for an estimator: in float64, and on a few standard shapes."""
 
-import math
 import time
 from collections.abc import Callable
 from functools import wraps
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
 from jaxreg.estimators import _placement
@@ -18,7 +18,6 @@ from jaxreg.estimators._program_cache import release_if_crowded
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
-ALIGNMENT = 64  # bytes; JAX reads host memory so aligned without copying it
 _WORTH_PLACING = 1 << 20  # bytes
 _LONG_ENOUGH_TO_COMPILE = 0.01  # seconds; quicker calls skip the check
 _QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
@@ -52,26 +51,6 @@ def raise_on_failure(status: Any) -> None:
     for code in np.ravel(status).tolist():
         if code != Status.OK:
             raise ValueError(Status(code).message)
-
-
-def misalignment(values: np.ndarray) -> int:
-    return values.__array_interface__["data"][0] % ALIGNMENT
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(n_bytes + ALIGNMENT, np.uint8)
-    skip = -misalignment(memory) % ALIGNMENT
-    return memory[skip : skip + n_bytes].view(dtype).reshape(shape)
-
-
-def aligned_copy(values: np.ndarray, n_rows: int | None = None) -> np.ndarray:
-    """A copy that JAX can read in place, filled up to `n_rows` with zeros."""
-    shape = values.shape if n_rows is None else (n_rows, *values.shape[1:])
-    result = aligned_empty(shape, values.dtype)
-    result[: len(values)] = values
-    result[len(values) :] = 0
-    return result
 
 
 def padded(values: np.ndarray, n_rows: int) -> Any:

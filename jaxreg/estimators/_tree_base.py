@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg._numerics.indexing import ceil_divide, round_up
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.estimators._base import Regressor, Training, check_integer, check_non_negative
 from jaxreg.estimators._columns import Columns
-from jaxreg.estimators._runtime import aligned_copy, padded, training_size
+from jaxreg.estimators._runtime import padded, training_size
 from jaxreg.tree import binning, fitting
 from jaxreg.tree.binning import Binned, MaxBins
 from jaxreg.tree.fitting import Limits, Missing

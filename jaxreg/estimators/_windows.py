@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxreg._numerics.chunks import merge_each
 from jaxreg._numerics.compiling import compiled
-from jaxreg.estimators._runtime import ALIGNMENT, aligned_copy, misalignment
+from jaxreg._numerics.host_memory import ALIGNMENT, aligned_copy, misalignment
 from jaxreg.linear.rows import Chunk
 
 CHUNKS = 8

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg._numerics.compiling import TREES, compiled
+from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg.ensemble import bagging
 from jaxreg.estimators import _forest_statistics
 from jaxreg.estimators._base import check_integer
@@ -16,13 +17,7 @@ from jaxreg.estimators._intervals import tails
 from jaxreg.estimators._kept_rows import KeptMatrix
 from jaxreg.estimators._limits import refuse_if_too_large
 from jaxreg.estimators._out_of_bag import Tally, draw_seed, padded_groups
-from jaxreg.estimators._runtime import (
-    aligned_copy,
-    in_float64,
-    map_query_blocks,
-    raise_on_failure,
-    to_numpy,
-)
+from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
 from jaxreg.estimators._threads import map_in_order, thread_count
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
 from jaxreg.tree import Tree, fitting

@@ -105,7 +105,8 @@ class ElasticNetCV(SquaredLoss):
         fit = replace(
             last_fits[winner], **{name: curve.detail[name][[row]] for name in ("coef", "level")}
         )
-        self._store_with_gap(table, units[winner].times(curve.alphas[row]), folds.whole, fit)
+        penalty = units[winner].times(curve.alphas[row])
+        self._store_with_gap(table, fit, self._gap(folds.whole, penalty, fit))
         self.alpha_, self.l1_ratio_ = float(curve.alphas[row]), ratios[winner]
         self.path_alphas_, self.coef_path_ = (
             curve.alphas,

@@ -5,6 +5,7 @@ here runs to the optimum.
 """
 
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.penalty import Penalty
 from jaxreg.estimators._base import ManyTargets, check_flag, check_integer, check_non_negative
 from jaxreg.estimators._linear_base import LinearRegressor, Table
@@ -20,7 +22,10 @@ from jaxreg.estimators._runtime import in_float64, to_numpy
 from jaxreg.linear import direct, penalized, squared
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.penalized import MAX_ITER
-from jaxreg.linear.scaling import Problem, scaling_of
+from jaxreg.linear.rows import Chunk, DeviceRows
+from jaxreg.linear.scaling import Problem, problem_of, scaling_of
+
+_SMALL_TABLE = 1 << 14  # values
 
 
 class SquaredLoss(LinearRegressor):
@@ -37,10 +42,10 @@ class SquaredLoss(LinearRegressor):
         given = getattr(self, "max_iter", None)
         return MAX_ITER if given is None else check_integer("max_iter", given, 1)
 
-    def _store_with_gap(
-        self, table: Table, penalty: Penalty, problem: Problem, fit: LinearFit
-    ) -> None:
-        gap = penalized.duality_gap(problem, penalty, self._standardize(), fit.coef)
+    def _gap(self, problem: Problem, penalty: Penalty, fit: LinearFit) -> Any:
+        return penalized.duality_gap(problem, penalty, self._standardize(), fit.coef)
+
+    def _store_with_gap(self, table: Table, fit: LinearFit, gap: Any) -> None:
         self._store(table, fit)
         self.dual_gap_ = np.array(gap)[0 if table.is_single else ...]
 
@@ -128,21 +133,19 @@ class Ridge(ManyTargets, SquaredLoss):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         alphas = [check_penalty("alpha", alpha) for alpha in np.ravel(self.alpha).tolist()]
         table = self._table(X, y, sample_weight, contrasts=False)
-        self._store(
-            table,
-            solve_ridge(self, table, table.rows.problem(bool(self.fit_intercept)), alphas),
-        )
+        problem, unit = table.rows.problem(bool(self.fit_intercept)), self._penalty(table, 0, 1)
+        self._store(table, solve_ridge(self, table, problem, unit, alphas))
         return self
 
 
 def solve_ridge(
-    model: SquaredLoss, table: Table, problem: Problem, alphas: list[float]
+    model: SquaredLoss, table: Table, problem: Problem, unit: Penalty, alphas: list[float]
 ) -> LinearFit:
     """The fit with one alpha, or each target's with its own."""
     if len(alphas) not in (1, table.rows.Y.shape[1]):
         raise ValueError(f"alpha has {len(alphas)} values. Give one, or one for each target.")
-    unit = model._penalty(table, 0, 1 / table.rows.weights.sum())
-    fits = [model._solve(table, unit.times(alpha), problem) for alpha in alphas]
+    total = table.rows.weights.sum()
+    fits = [model._solve(table, unit.times(alpha / total), problem) for alpha in alphas]
     if len(fits) == 1:
         return fits[0]
     fits = to_numpy(fits)
@@ -151,6 +154,17 @@ def solve_ridge(
     ]
     coef, level = map(np.stack, zip(*own_rows, strict=True))
     return replace(max(fits, key=lambda fit: fit.status), coef=coef, level=level)
+
+
+@partial(compiled, options=ONE_CORE)
+def _solve_at_once(
+    chunk: Chunk, penalty: Penalty, intercept: Any, standardize: Any, max_iter: Any
+) -> tuple[LinearFit, Any]:
+    """A fit with corners and its duality gap. On a small table, each call outlasts its work."""
+    rows = DeviceRows(*chunk)
+    problem, method = problem_of(rows, intercept), squared.Method(True, rows.shape[1])
+    fit = squared.solve(rows, problem, penalty, standardize, method, max_iter)
+    return fit, penalized.duality_gap(problem, penalty, standardize, fit.coef)
 
 
 class ElasticNet(ManyTargets, SquaredLoss):
@@ -199,8 +213,14 @@ class ElasticNet(ManyTargets, SquaredLoss):
         alpha, ratio = check_penalty("alpha", self.alpha), check_ratio(self.l1_ratio)
         table = self._table(X, y, sample_weight, contrasts=False)
         penalty = self._penalty(table, alpha * ratio, alpha * (1 - ratio))
-        problem = table.rows.problem(bool(self.fit_intercept))
-        self._store_with_gap(table, penalty, problem, self._solve(table, penalty, problem))
+        intercept = bool(self.fit_intercept)
+        if table.rows.are_few(_SMALL_TABLE) and penalty.has_corners():
+            settings = intercept, self._standardize(), self._max_iter()
+            self._store_with_gap(table, *_solve_at_once(table.rows.padded(), penalty, *settings))
+        else:
+            problem = table.rows.problem(intercept)
+            fit = self._solve(table, penalty, problem)
+            self._store_with_gap(table, fit, self._gap(problem, penalty, fit))
         return self
 
     @property

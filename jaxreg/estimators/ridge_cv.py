@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from jaxreg._numerics.blas import blas_between_products
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.inputs import check_choice
 from jaxreg._numerics.penalty import Penalty
@@ -15,7 +16,7 @@ from jaxreg.estimators._fold_problems import Folds
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._linear_base import Table
 from jaxreg.estimators._penalty_search import Curve
-from jaxreg.estimators._runtime import in_float64, to_numpy
+from jaxreg.estimators._runtime import in_float64, padded, to_numpy
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators.least_squares import SquaredLoss, solve_ridge
 from jaxreg.linear import leave_one_out, squared
@@ -100,7 +101,8 @@ class RidgeCV(ManyTargets, SquaredLoss):
                 intercept,
             )
             problem, evaluate = folds.whole, partial(self._by_folds, table, folds, unit)
-        self._report(table, problem.scaling.status(rows.shape[1]), [])
+        if not np.isfinite(to_numpy(problem.scaling.deviation)).all():
+            self._report(table, problem.scaling.status(rows.shape[1]), [])
 
         targets = (
             range(rows.Y.shape[1])
@@ -110,7 +112,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
         curves = [self._curve(partial(evaluate, target), problem, unit) for target in targets]
         chosen = [curve.rows(curve.best(self.select)) for curve in curves]
         self._store(
-            table, solve_ridge(self, table, problem, [float(best.alphas) for best in chosen])
+            table, solve_ridge(self, table, problem, unit, [float(best.alphas) for best in chosen])
         )
         self.alpha_, self.best_score_ = (
             np.squeeze(a)[()]
@@ -146,11 +148,13 @@ class RidgeCV(ManyTargets, SquaredLoss):
         self, table: Table, problem: Problem, unit: Penalty, alphas: np.ndarray
     ) -> np.ndarray:
         rows, settings = table.rows, (bool(self.fit_intercept), alphas / table.rows.weights.sum())
-        if problem.gram is None:
-            found = leave_one_out.wide_residuals(
-                problem, rows.whole().weights, unit, self._standardize(), *settings
-            )
-            return np.asarray(found)[: rows.n_rows]
+        if problem.design is not None:
+            weights = padded(rows.weights, len(problem.design))
+            with blas_between_products(rows.n_rows):
+                found = leave_one_out.wide_residuals(
+                    problem, weights, unit, self._standardize(), *settings
+                )
+                return to_numpy(found)[: rows.n_rows]
         return rows.map(
             leave_one_out.residuals, self._smoother(problem, unit, settings[1]), *settings
         )

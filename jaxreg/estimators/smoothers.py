@@ -10,19 +10,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxreg import kernel as core
+from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg._numerics.inputs import check_choice
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import check_flag, check_integer
 from jaxreg.estimators._intervals import band_error, interval
 from jaxreg.estimators._numeric_base import Encoded, NumericRegressor
 from jaxreg.estimators._query_slabs import OnThreads
-from jaxreg.estimators._runtime import (
-    aligned_copy,
-    in_float64,
-    raise_on_failure,
-    to_numpy,
-    training_size,
-)
+from jaxreg.estimators._runtime import in_float64, raise_on_failure, to_numpy, training_size
 from jaxreg.kernel import KernelFit, Local, Noise, distances, kernels
 from jaxreg.kernel.table import spatial_order
 

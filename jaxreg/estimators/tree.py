@@ -7,15 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg.estimators import _tree_text
 from jaxreg.estimators._base import check_non_negative
-from jaxreg.estimators._runtime import (
-    aligned_copy,
-    in_float64,
-    map_query_blocks,
-    raise_on_failure,
-    to_numpy,
-)
+from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
 from jaxreg.tree import CpTable, Tree, cp_table, fitting
 from jaxreg.tree.binning import MaxBins

@@ -42,6 +42,9 @@ def solve(
     max_iter: Any,
     start: Any = None,
 ) -> LinearFit:
+    if not method.has_corners and problem.gram is None:
+        with blas_between_products(rows.shape[0]):
+            return jax.block_until_ready(direct.solve(rows, problem, penalty, standardize))
     if not method.has_corners:
         return direct.solve(rows, problem, penalty, standardize)
     if start is None:

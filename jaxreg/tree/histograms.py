@@ -78,7 +78,7 @@ def cells_for(bins: Binned, rows: Array, nodes: Slices, size: int | None) -> Cel
     codes = take(bins.codes, chunks.rows)[..., : bins.shape[1]]
     own = codes - bins.layout.first_cell
     reserves_gap = layout.categorical | layout.has_gaps
-    rank = _rank_within_nodes(codes, chunks.live, jnp.max(nodes.count)) + reserves_gap
+    rank = _rank_within_nodes(bins, chunks, jnp.max(nodes.count)) + reserves_gap
     keeps_own = (layout.categorical & (np.array(bins.layout.n_levels) < size)) | (
         reserves_gap & (own == 0)
     )
@@ -110,10 +110,11 @@ def decoder(
     )
 
 
-def _rank_within_nodes(codes: Array, live: Array, most_rows: Array) -> Array:
+def _rank_within_nodes(bins: Binned, chunks: Chunks, most_rows: Array) -> Array:
     """How many of its node's rows have a lower code than each of (nodes, rows, columns)."""
-    # With rows last, narrow tables fill the vector lanes too.
-    codes = jnp.where(live[..., None], codes, jnp.iinfo(codes.dtype).max).swapaxes(1, 2)
+    # With rows last, narrow tables fill the vector lanes too. XLA reads faster than it transposes.
+    codes = take_flat(bins.codes, chunks.rows[:, None], arange(bins.shape[1])[:, None])
+    codes = jnp.where(chunks.live[:, None], codes, jnp.iinfo(codes.dtype).max)
 
     def count_block(block: Array, rank: Array) -> Array:
         others = lax.dynamic_slice_in_dim(codes, block * _RANK_BLOCK, _RANK_BLOCK, axis=2)
