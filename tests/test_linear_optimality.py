@@ -216,3 +216,22 @@ def test_32_bit_mode_does_not_wrap_integers():
         assert_allclose(
             linear.fit(3_000_000_000 * np.arange(5)[:, None], np.arange(5)).coef, 1 / 3e9, rtol=1e-6
         )
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["plain", "twins", "bounded", "elastic"])
+def test_a_wide_path_with_many_coefficients_is_optimal(kind):
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(170, 300)) + rng.normal(size=(170, 1))
+    if kind == "twins":
+        X[:, -20:] = X[:, :20]
+    y = X @ rng.normal(size=300)
+    ratio = 0.8 if kind == "elastic" else 1.0
+    bounds = (-2, 1.5) if kind == "bounded" else (-np.inf, np.inf)
+    alphas = np.geomspace(5, 0.02, 100)
+    path = linear.path(X, y, alphas=alphas, l1_ratio=ratio, bounds=bounds)
+    assert path.status == Status.OK
+    assert np.count_nonzero(path.coef[-1]) > 140
+    slopes = np.asarray(y[:, None] - path.predict(X)).T / len(y)
+    for alpha, coef, own in zip(alphas, np.asarray(path.coef), slopes, strict=True):
+        assert imbalance(X, own, coef, alpha * ratio, alpha * (1 - ratio), bounds) < 1e-8

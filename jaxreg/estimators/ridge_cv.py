@@ -154,7 +154,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
                 found = leave_one_out.wide_residuals(
                     problem, weights, unit, self._standardize(), *settings
                 )
-                return to_numpy(found)[: rows.n_rows]
+                return np.asarray(to_numpy(found))[: rows.n_rows]
         return rows.map(
             leave_one_out.residuals, self._smoother(problem, unit, settings[1]), *settings
         )

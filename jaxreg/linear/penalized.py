@@ -14,7 +14,7 @@ from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import quadratic
 from jaxreg.linear.model import LinearFit
-from jaxreg.linear.quadratic import Quadratic
+from jaxreg.linear.quadratic import Quadratic, with_unit_diagonal
 from jaxreg.linear.scaling import Problem
 
 MAX_ITER = 1000
@@ -100,18 +100,8 @@ def largest_alpha(
         held = Penalty(0 * z, 0 * z, *(jnp.where(l1 > 0, z, bound) for bound in scaled[2:]))
         z = _sequence(problem, 0, held, jnp.ones(1, z.dtype), z, MAX_ITER, max_active).z[0]
     gradient = problem.products(jnp.append(z, -1))[:p]
-    top = jnp.max(jnp.where(l1 > 0, _pull(z, gradient, scaled) / l1, 0))
+    top = jnp.max(jnp.where(l1 > 0, quadratic.pull(z, gradient, scaled) / l1, 0))
     return jnp.where(top > 0, top, 1)
-
-
-def _pull(z: Array, gradient: Array, penalty: Penalty) -> Array:
-    """How hard the loss pulls each coefficient in a direction that its bounds allow."""
-    return jnp.maximum(-gradient * (z < penalty.upper), gradient * (z > penalty.lower))
-
-
-def _with_unit_diagonal(gram: Array) -> Array:
-    """A constant column then has its optimum at 0."""
-    return jnp.where(jnp.eye(len(gram), dtype=bool), 1, gram)
 
 
 def _sequence(
@@ -128,7 +118,7 @@ def _sequence(
         assert problem.design is not None
         design, y = problem.design, problem.design[:, p + target]
         return _by_working_set(design, y, unit, alphas, start, max_iter, max_active)
-    whole = Quadratic(_with_unit_diagonal(problem.gram[:p, :p]), problem.gram[p + target, :p])
+    whole = Quadratic(with_unit_diagonal(problem.gram[:p, :p]), problem.gram[p + target, :p])
     z, n_iter, converged = quadratic.along_path(whole, unit, alphas, start, max_iter)
     return _Sequence(z, n_iter, flag(~converged, Status.NOT_CONVERGED))
 
@@ -153,13 +143,15 @@ def _by_working_set(
     block = min(_ALPHAS_PER_CHECK, n_alphas)
 
     def choose(state: _Search) -> _Search:
-        pull = _pull(state.z, state.gradient, unit) / jnp.maximum(unit.l1, jnp.finfo(y.dtype).eps)
+        pull = quadratic.pull(state.z, state.gradient, unit) / jnp.maximum(
+            unit.l1, jnp.finfo(y.dtype).eps
+        )
         chosen = lax.top_k(jnp.where(state.z != 0, jnp.inf, pull).astype(jnp.float32), size)[1]
         part = materialize(take(design, (slice(None), chosen)).T)
         return state._replace(
             chosen=chosen,
             columns=part,
-            part=Quadratic(_with_unit_diagonal(dot(part, part.T)), dot(part, y)),
+            part=Quadratic(with_unit_diagonal(dot(part, part.T)), dot(part, y)),
         )
 
     def advance(state: _Search) -> _Search:
@@ -168,7 +160,7 @@ def _by_working_set(
         some_alphas = take(alphas, jnp.minimum(index, n_alphas - 1))
         some_units = jax.tree.map(lambda values: take(values, chosen), unit)
         solved = quadratic.along_path(
-            state.part, some_units, some_alphas, take(state.z, chosen), max_iter
+            state.part, some_units, some_alphas, take(state.z, chosen), max_iter, is_wide=True
         )
         z = jnp.zeros((block, p), y.dtype).at[:, chosen].set(solved.z)
         gradient = dot(dot(solved.z, state.columns) - y, design)[:, :p]

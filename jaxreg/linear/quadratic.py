@@ -11,17 +11,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.algebra import cholesky, cholesky_solve, dot
-from jaxreg._numerics.indexing import arange, take, true_positions
+from jaxreg._numerics.algebra import branch, cholesky, cholesky_solve, dot
+from jaxreg._numerics.indexing import arange, either, running_count, take, true_positions
+from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
 
 _SMALLEST_NEWTON, _MOST_NEWTON_SIZES = 48, 5
+_FEWEST_TO_LEAP, _MOST_LEAPS, _N_DOUBTFUL, _ITERATIONS_IN_A_LEAP = 100, 3, 32, 8
+_SLACK_PER_STEP = 0.2  # the change in a gradient that is as likely as a unit change in z
 
 
 class Quadratic(NamedTuple):
     gram: Array
     target: Array  # c
+
+    def gradient_at(self, z: Array) -> Array:
+        return dot(self.gram, z) - self.target
 
 
 class Solved(NamedTuple):
@@ -30,10 +36,15 @@ class Solved(NamedTuple):
     converged: Array
 
 
+def with_unit_diagonal(gram: Array) -> Array:
+    """A constant column then has its optimum at 0."""
+    return jnp.where(jnp.eye(len(gram), dtype=bool), 1, gram)
+
+
 def proximal(z: Array, gradient: Array, penalty: Penalty) -> Array:
     """The best value of each coefficient with the others held. `gradient` is G z - c."""
-    pull = z - gradient
-    shrunk = pull - jnp.clip(pull, -penalty.l1, penalty.l1)
+    wanted = z - gradient
+    shrunk = wanted - jnp.clip(wanted, -penalty.l1, penalty.l1)
     return jnp.clip(shrunk / (1 + penalty.l2), penalty.lower, penalty.upper)
 
 
@@ -43,22 +54,36 @@ def is_violated(z: Array, gradient: Array, penalty: Penalty) -> Array:
     return jnp.abs(proximal(z, gradient, penalty) - z) * (1 + penalty.l2) > tolerance
 
 
-def minimise(problem: Quadratic, penalty: Penalty, start: Array, max_iter: Any) -> Solved:
-    def gradient_at(z: Array) -> Array:
-        return dot(problem.gram, z) - problem.target
+def pull(z: Array, gradient: Array, penalty: Penalty) -> Array:
+    """How hard the loss pulls each coefficient in a direction that its bounds allow."""
+    return jnp.maximum(-gradient * (z < penalty.upper), gradient * (z > penalty.lower))
+
+
+def minimise(
+    problem: Quadratic, penalty: Penalty, start: Array, max_iter: Any, is_wide: bool = False
+) -> Solved:
+    """For a wide table descent is a poor guide to the corners, so the first steps are leaps."""
+    may_leap = is_wide and len(start) >= 2 * _FEWEST_TO_LEAP
 
     def unsettled(state: tuple[Array, Array, Array]) -> Array:
         return is_violated(*state[:2], penalty).any() & (state[2] < max_iter)
 
     def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        descend = _descend_together if tiles.for_backend().is_parallel else _descend
-        z, gradient = descend(problem.gram, penalty, *state[:2])
-        z = _newton(problem.gram, penalty, z, gradient)
-        return z, gradient_at(z), state[2] + 1
+        z, gradient, n_iter = state
+        if tiles.for_backend().is_parallel:
+            return *_newton(
+                problem, penalty, *_descend_together(problem.gram, penalty, z, gradient)
+            ), n_iter + 1
+        leaps = may_leap and ~in_any_lane(
+            (n_iter >= _MOST_LEAPS) | (penalty.is_free(z).sum() < _FEWEST_TO_LEAP)
+        )
+        point = _descend(problem.gram, penalty, z, gradient, is_brief=leaps)
+        steps = (partial(step, problem, penalty, *point) for step in (_leap, _newton))
+        return *branch(leaps, *steps), n_iter + 1
 
     start = jnp.clip(start, penalty.lower, penalty.upper)
     z, gradient, n_iter = lax.while_loop(
-        unsettled, iterate, (start, gradient_at(start), jnp.int32(0))
+        unsettled, iterate, (start, problem.gradient_at(start), jnp.int32(0))
     )
     best = proximal(z, gradient, penalty)
     converged = ~is_violated(z, gradient, penalty).any()
@@ -66,7 +91,12 @@ def minimise(problem: Quadratic, penalty: Penalty, start: Array, max_iter: Any) 
 
 
 def along_path(
-    problem: Quadratic, unit: Penalty, alphas: Array, start: Array, max_iter: Any
+    problem: Quadratic,
+    unit: Penalty,
+    alphas: Array,
+    start: Array,
+    max_iter: Any,
+    is_wide: bool = False,
 ) -> Solved:
     """Minimise at each `unit.times(alpha)`. Each start extends the last linear piece.
 
@@ -88,7 +118,7 @@ def along_path(
         guess = jnp.where(
             (guess * z > 0) & unit.is_free(z), guess, jnp.where(unit.is_free(z), 0, z)
         )
-        solved = minimise(problem, unit.times(alpha), guess, max_iter)
+        solved = minimise(problem, unit.times(alpha), guess, max_iter, is_wide)
         slope = jnp.where(jnp.abs(alpha - last) > 0, (solved.z - z) / (alpha - last), 0)
         return (solved.z, slope, alpha), solved
 
@@ -97,8 +127,10 @@ def along_path(
     )[1]
 
 
-def _descend(gram: Array, penalty: Penalty, z: Array, gradient: Array) -> tuple[Array, Array]:
-    """Sweep the coordinates that are not optimal, for about as long as a Newton step would take."""
+def _descend(
+    gram: Array, penalty: Penalty, z: Array, gradient: Array, is_brief: Any
+) -> tuple[Array, Array]:
+    """Sweep the coordinates that are not optimal, once or for as long as a Newton step takes."""
     p = len(z)
     settings = jnp.stack(penalty, axis=1)
 
@@ -118,7 +150,7 @@ def _descend(gram: Array, penalty: Penalty, z: Array, gradient: Array) -> tuple[
 
     def has_time(state: tuple[Array, Array, Array]) -> Array:
         n_free = jnp.sum(penalty.is_free(state[0]), dtype=z.dtype)
-        return state[2] <= n_free**3 / (60 * (p + 1500))
+        return state[2] <= jnp.where(is_brief, 0, n_free**3 / (60 * (p + 1500)))
 
     return lax.while_loop(has_time, sweep, (z, gradient, jnp.zeros((), z.dtype)))[:2]
 
@@ -136,29 +168,72 @@ def _descend_together(
     return jnp.where(length >= 1, best, z + length * step), gradient + jnp.minimum(length, 1) * turn
 
 
-def _newton(gram: Array, penalty: Penalty, z: Array, gradient: Array) -> Array:
-    """Minimise over the free coefficients, fixing each one that reaches zero or a bound."""
-    p = len(z)
-    n_sizes = 1 if tiles.for_backend().is_parallel else _MOST_NEWTON_SIZES
-    sizes = sorted({max(round(p * 0.65**k), min(p, _SMALLEST_NEWTON)) for k in range(n_sizes)})
+def _solve_for(gram: Array, l2: Array, chosen: Array, sides: Array, shrink: float = 0.65) -> Array:
+    """Solve with the `chosen` part of the Hessian for each row of `sides`. The rest is 0.
 
-    def direction(size: int, order: Array, n_free: Array, slope: Array) -> Array:
-        index, live = order[:size], arange(size) < n_free
+    The factorisation has one of a few sizes, each `shrink` times the last.
+    """
+    p, (order, n_chosen) = len(gram), true_positions(chosen)
+    n_sizes = 1 if tiles.for_backend().is_parallel else _MOST_NEWTON_SIZES
+    sizes = sorted({max(round(p * shrink**k), min(p, _SMALLEST_NEWTON)) for k in range(n_sizes)})
+
+    def of_size(size: int) -> Array:
+        index, live = order[:size], arange(size) < n_chosen
         # The jitter turns a singular system into a long step that ends at a corner.
-        diagonal = (1 + take(penalty.l2, index)) * (1 + 4 * size * jnp.finfo(z.dtype).eps)
+        diagonal = (1 + take(l2, index)) * (1 + 4 * size * jnp.finfo(l2.dtype).eps)
         block = take(gram, (index[:, None], index)) * (live & live[:, None])
         hessian = jnp.where(jnp.eye(size, dtype=bool), diagonal, block)
-        step = cholesky_solve(cholesky(hessian), -take(slope, index) * live)
-        return jnp.zeros_like(z).at[index].set(jnp.nan_to_num(step), unique_indices=True)
+        found = cholesky_solve(cholesky(hessian), (take(sides, (..., index)) * live).T).T
+        return jnp.pad(found, ((0, 0), (0, p - size)))
+
+    size = jnp.sum(n_chosen > jnp.array(sizes[:-1], jnp.int32), dtype=jnp.int32)
+    found = lax.switch(size, [partial(of_size, size) for size in sizes])
+    return jnp.where(chosen, jnp.nan_to_num(take(found, (..., running_count(chosen)))), 0)
+
+
+def _slope(penalty: Penalty, z: Array, gradient: Array) -> Array:
+    """Of the whole objective, in the free coefficients."""
+    return gradient + penalty.l1 * jnp.sign(z) + penalty.l2 * z
+
+
+def _leap(problem: Quadratic, penalty: Penalty, z: Array, gradient: Array) -> tuple[Array, Array]:
+    """A Newton step in which the coefficients nearest to a corner may enter or leave it.
+
+    Eliminating the other free ones leaves a small problem of the same kind, so that one
+    factorisation does for several.
+    """
+    free, (lower, upper) = penalty.is_free(z), penalty.box(z)
+    room, slack = jnp.minimum(z - lower, upper - z), penalty.l1 - pull(z, gradient, penalty)
+    margin = jnp.where(free, _SLACK_PER_STEP * room, slack)
+    doubtful = lax.top_k(-margin.astype(jnp.float32), _N_DOUBTFUL)[1]
+    firm, links = free.at[doubtful].set(False), take(problem.gram, doubtful)
+    sides = jnp.vstack([links, _slope(penalty, z, gradient)])
+    response = _solve_for(problem.gram, penalty.l2, firm, sides, shrink=0.76)
+
+    explained = dot(links, response.T)
+    gram = take(links, (..., doubtful)) - explained[:, :-1]
+    unit = jnp.sqrt(jnp.maximum(jnp.diagonal(gram), jnp.finfo(z.dtype).eps ** 0.5))
+    gram = with_unit_diagonal(gram / unit / unit[:, None])
+    old, old_gradient, l1, l2, *bounds = (take(a, doubtful) for a in (z, gradient, *penalty))
+    small = Quadratic(gram, dot(gram, old * unit) - (old_gradient - explained[:, -1]) / unit)
+    scaled = Penalty(l1 / unit, l2 / unit**2, bounds[0] * unit, bounds[1] * unit)
+    new = jnp.clip(minimise(small, scaled, old * unit, _ITERATIONS_IN_A_LEAP).z / unit, *bounds)
+
+    followed = jnp.clip(z - dot(jnp.append(new - old, 1), response), lower, upper)
+    moved = followed.at[doubtful].set(new)
+    new_gradient = problem.gradient_at(moved)
+    smooth = (moved - z) * (gradient + new_gradient + penalty.l2 * (moved + z)) / 2
+    change = jnp.sum(smooth + penalty.l1 * (jnp.abs(moved) - jnp.abs(z)))
+    return either(change < 0, (moved, new_gradient), (z, gradient))
+
+
+def _newton(problem: Quadratic, penalty: Penalty, z: Array, gradient: Array) -> tuple[Array, Array]:
+    """Minimise over the free coefficients, fixing each one that reaches zero or a bound."""
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, gradient, _ = state
-        order, n_free = true_positions(penalty.is_free(z))
-        slope = gradient + penalty.l1 * jnp.sign(z) + penalty.l2 * z
-        size = jnp.sum(n_free > jnp.array(sizes[:-1], jnp.int32), dtype=jnp.int32)
-        towards = lax.switch(
-            size, [partial(direction, size) for size in sizes], order, n_free, slope
-        )
+        free, slope = penalty.is_free(z), _slope(penalty, z, gradient)
+        towards = _solve_for(problem.gram, penalty.l2, free, -slope[None])[0]
 
         lower, upper = penalty.box(z)
         room = jnp.where(
@@ -168,10 +243,11 @@ def _newton(gram: Array, penalty: Penalty, z: Array, gradient: Array) -> Array:
         lengths = jnp.clip(jnp.stack([first_corner, jnp.sqrt(first_corner), 1]), 0, 1)
         points = jnp.clip(z + lengths[:, None] * towards, lower, upper)
         moves = points - z
-        changes = dot(moves, gram)
+        changes = dot(moves, problem.gram)
         best = jnp.argmin(jnp.sum(moves * (slope + (changes + penalty.l2 * moves) / 2), axis=1))
-        fewer = jnp.sum(penalty.is_free(points[best])) < n_free
+        fewer = jnp.sum(penalty.is_free(points[best])) < free.sum()
         return points[best], gradient + changes[best], fewer
 
     start = z, gradient, is_violated(z, gradient, penalty).any()
-    return lax.while_loop(lambda state: state[2], step, start)[0]
+    z = lax.while_loop(lambda state: state[2], step, start)[0]
+    return z, problem.gradient_at(z)

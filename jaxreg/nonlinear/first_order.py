@@ -120,7 +120,7 @@ def _advance(
         jnp.where(case.weights > 0, a.T, heaviest_row(a, case.weights)[..., None]).T
         for a in (case.X, case.y)
     ]
-    draw = _sampler(*every_row, case.weights / units.weight)
+    draw = _sampler(every_row[0], every_row[1], case.weights / units.weight)
     in_users_units = units.y if task.is_hinged else units.y**2
 
     def step(number: Array, current: tuple[Array, Any]) -> tuple[Array, Any]:

@@ -66,7 +66,8 @@ def _of_sorted(ordered: Array, limit: int) -> Edges:
         return Edges(values, values, n_distinct)
 
     if len(ordered) == 0:
-        return Edges(*[jnp.zeros((0, limit), ordered.dtype)] * 2, jnp.zeros(0, jnp.int32))
+        none = jnp.zeros((0, limit), ordered.dtype)
+        return Edges(none, none, jnp.zeros(0, jnp.int32))
     return jax.vmap(of_column)(ordered)
 
 
