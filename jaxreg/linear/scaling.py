@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.penalty import Penalty
@@ -124,8 +125,8 @@ def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
 
 @compiled
 def _wide_problem(data: Chunk, frame: Frame, intercept: Any) -> Problem:
-    """Rows go a few at a time, so that the design is the only copy of X."""
-    if mesh_of(data.X) is not None:
+    """On one CPU, rows go a few at a time, so that the design is the only copy of X."""
+    if tiles.for_backend().is_parallel or mesh_of(data.X) is not None:
         scaling = scaling_of(data, frame, intercept)
         return Problem(scaling, None, scaling.design(data))
     size = math.gcd(len(data.weights), 4)
