@@ -93,6 +93,7 @@ def test_as_accurate_as_scikit_learn(max_features):
     assert_allclose(ours.feature_importances_, peer.feature_importances_, atol=0.02)
 
 
+@pytest.mark.exhaustive
 def test_surrogates_recover_a_lost_column(timber):
     X, y = timber
     X = X.assign(age=-X["area"])

@@ -141,6 +141,7 @@ def predicted(*arguments):
     return pd.read_csv(io.StringIO(invoke("predict", *arguments)), skip_blank_lines=False)
 
 
+@pytest.mark.exhaustive
 def test_fit_and_predict_in_new_processes(table, tmp_path):
     data, model = tmp_path / "a.csv", tmp_path / "model"
     table = table.assign(zip=["007", "7", "7.0", "12"] * 50, share=np.arange(200) % 3 + 1)

@@ -52,6 +52,7 @@ def test_rows_of_weight_zero_have_no_effect(x64):
     assert_allclose(padded.predict(X), alone.predict(X))
 
 
+@pytest.mark.exhaustive
 def test_cross_validated_pruning_under_jit(x64):
     folds = np.arange(120) % 4
 

@@ -24,7 +24,7 @@ from jaxreg.tree.layout import STRIP, Layout, make_layout
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk, whole_nodes
 from jaxreg.tree.splits import Problem, origins, residuals, shifted
 
-_RANK_BLOCK = 16
+_RANK_BLOCK, _MOST_READ_SINGLY = 16, 32
 
 
 class Cells(NamedTuple):
@@ -112,8 +112,12 @@ def decoder(
 
 def _rank_within_nodes(bins: Binned, chunks: Chunks, most_rows: Array) -> Array:
     """How many of its node's rows have a lower code than each of (nodes, rows, columns)."""
-    # With rows last, narrow tables fill the vector lanes too. XLA reads faster than it transposes.
-    codes = take_flat(bins.codes, chunks.rows[:, None], arange(bins.shape[1])[:, None])
+    # With rows last, narrow tables fill the vector lanes too.
+    n_columns = bins.shape[1]
+    if n_columns <= _MOST_READ_SINGLY:  # XLA transposes few columns slowly.
+        codes = take_flat(bins.codes, chunks.rows[:, None], arange(n_columns)[:, None])
+    else:
+        codes = take(bins.codes, chunks.rows)[..., :n_columns].swapaxes(1, 2)
     codes = jnp.where(chunks.live[:, None], codes, jnp.iinfo(codes.dtype).max)
 
     def count_block(block: Array, rank: Array) -> Array:
