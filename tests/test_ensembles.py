@@ -114,6 +114,7 @@ def test_a_model_that_adds_nothing_gets_zero_at_any_offset():
 
 
 @pytest.mark.filterwarnings("ignore::jaxreg.estimators.UnseenLevelWarning")
+@pytest.mark.exhaustive
 def test_forest_intervals_cover_the_ames_test_rows(ames):
     X, y, X_test, y_test = ames
     low, high = BaggedTrees(random_state=0).fit(X, y).predict_quantiles(X_test, [0.05, 0.95]).T

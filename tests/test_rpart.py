@@ -77,6 +77,7 @@ def test_surrogates_are_rparts():
                 assert found.threshold[index, rank] == pytest.approx(rule["threshold"])
 
 
+@pytest.mark.exhaustive
 def test_gaps_in_training_cost_no_accuracy():
     settings, training, (X_test, y_test), expected = load("airquality_missing")
     predicted = RegressionTree(**settings).fit(*training).predict(X_test)

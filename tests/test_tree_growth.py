@@ -78,6 +78,7 @@ def assert_equals_sklearn(X, y, w=None, max_bins="auto", **limits):
     assert_allclose(fit.predict(X), peer.predict(X), rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_exact_on_many_distinct_values():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.permutation(30_000) for _ in range(3)]).astype(float)
@@ -147,6 +148,7 @@ def test_a_full_node_table_is_a_status():
     assert np.isnan(fit.predict(X)).all()
 
 
+@pytest.mark.exhaustive
 def test_columns_are_drawn_evenly():
     rng = np.random.default_rng(3)
     X = rng.integers(30, size=(400, 6)).astype(float)
