@@ -48,11 +48,9 @@ def on_parts(function: Callable[..., Any], table: Table, inputs: Any, outputs: A
 
 
 def _as_part(table: Table) -> Table:
-    return (
-        replace(table, n_rows=table.n_rows[None], peers=Peers(False))
-        if table.peers.exist
-        else table
-    )
+    if not table.peers.exist:
+        return table
+    return replace(table, n_rows=table.n_rows[None], peers=Peers(False))
 
 
 @partial(compiled, static="degree")
@@ -66,9 +64,8 @@ def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
 @compiled
 def trusting(table: Table, trust: Array) -> Table:
     """The table with other robustness weights."""
-    return on_parts(lambda *part: _as_part(tables.trusting(*part)), table, [SPLIT], _PLACEMENT)(
-        trust
-    )
+    run = on_parts(lambda *part: _as_part(tables.trusting(*part)), table, [SPLIT], _PLACEMENT)
+    return run(trust)
 
 
 @compiled
