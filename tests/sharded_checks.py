@@ -237,3 +237,16 @@ def test_estimators_take_devices(model):
     expected = clone(model).fit(rows, Y).predict(rows)
     found = clone(model).set_params(devices=[2, 3]).fit(rows, Y).predict(rows)
     assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_fits_inside_a_callers_own_shard_map_stay_apart():
+    def median_line(X, y):
+        return linear.fit(X, y, loss=losses.Absolute()).coef[None]
+
+    rows, y, _ = devices.shard_rows(X[:400, :2], Y[:400])
+    split = jax.P("rows")
+    run = jax.shard_map(
+        median_line, mesh=rows.sharding.mesh, in_specs=split, out_specs=split, check_vma=False
+    )
+    expected = [median_line(X[k : k + 100, :2], Y[k : k + 100])[0] for k in range(0, 400, 100)]
+    assert_allclose(jax.jit(run)(rows, y), expected, rtol=1e-6)

@@ -4,6 +4,7 @@ A hinge of weight c costs c * max(tilt * r, (tilt - 1) * r) for its residual r =
 Each row has one or more, and so has each coefficient, for its L1 penalty and its bounds.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -87,11 +88,13 @@ def onto_corners(coef: Array, at_corner: Array, penalty: Penalty) -> Array:
 def minimise(program: Program, start: Array, max_iter: Any) -> Solution:
     """Rows that are split over devices stay there."""
     placement = Program(SPLIT, SPLIT_LAST, WHOLE, WHOLE, WHOLE), WHOLE, WHOLE
-    return on_shards(_minimise, mesh_of(program.design), placement, WHOLE)(program, start, max_iter)
+    mesh = mesh_of(program.design)
+    run = on_shards(partial(_minimise, Peers.over(mesh)), mesh, placement, WHOLE)
+    return run(program, start, max_iter)
 
 
-def _minimise(program: Program, start: Array, max_iter: Any) -> Solution:
-    (design, on_rows, on_unknowns, l2, pull), peers = program, Peers.here()
+def _minimise(peers: Peers, program: Program, start: Array, max_iter: Any) -> Solution:
+    design, on_rows, on_unknowns, l2, pull = program
     # Every shard has the hinges on the unknowns, with an equal share of their weight.
     on_unknowns = on_unknowns._replace(weight=on_unknowns.weight / peers.size)
     corner, weight, tilt = (

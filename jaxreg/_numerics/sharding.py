@@ -61,6 +61,11 @@ class Peers(NamedTuple):
     def here() -> "Peers":
         return Peers(ROWS in jax.sharding.get_abstract_mesh().manual_axes)
 
+    @staticmethod
+    def over(mesh: Any) -> "Peers":
+        """Inside `on_shards` with this mesh. Unlike `here`, it ignores a caller's `shard_map`."""
+        return Peers(mesh is not None)
+
     @property
     def size(self) -> int:
         return lax.axis_size(ROWS) if self.exist else 1
@@ -78,9 +83,9 @@ class Peers(NamedTuple):
             return jnp.zeros_like(values)
         return jnp.cumsum(lax.all_gather(values, ROWS), axis=0)[self.number] - values
 
-    def joined(self, values: Any, axis: int = 0) -> Any:
+    def joined(self, values: Any) -> Any:
         """Every shard's, end to end."""
-        return lax.all_gather(values, ROWS, axis=axis, tiled=True) if self.exist else values
+        return lax.all_gather(values, ROWS, tiled=True) if self.exist else values
 
     def max(self, values: Any) -> Any:
         return lax.pmax(lax.stop_gradient(values), ROWS) if self.exist else values
@@ -103,19 +108,21 @@ class Peers(NamedTuple):
 
 def heaviest_row(values: Array, weights: Array) -> Array:
     """`values[argmax(weights)]`, for which XLA would gather split rows."""
+    peers = Peers.over(mesh := mesh_of(values))
 
     def of_shard(values: Array, weights: Array) -> Array:
-        index, peers = jnp.argmax(weights), Peers.here()
+        index = jnp.argmax(weights)
         return peers.first(values[index], weights[index] == peers.max(weights[index]))
 
-    return on_shards(of_shard, mesh_of(values), SPLIT, WHOLE)(values, weights)
+    return on_shards(of_shard, mesh, SPLIT, WHOLE)(values, weights)
 
 
 def lowest_places(values: Array, count: int) -> tuple[Array, Array]:
     """Where the `count` least of (kinds, rows) values are."""
+    peers = Peers.over(mesh := mesh_of(values[0]))
 
     def of_shard(values: Array) -> tuple[Array, Array]:
-        peers, n_rows = Peers.here(), values.shape[1]
+        n_rows = values.shape[1]
         negated, index = lax.top_k(-values.ravel(), min(count, values.size))
         kind, row = jnp.divmod(index, n_rows)
         if not peers.exist:
@@ -124,4 +131,4 @@ def lowest_places(values: Array, count: int) -> tuple[Array, Array]:
         best = lax.top_k(negated, count)[1]
         return kind[best], row[best]
 
-    return on_shards(of_shard, mesh_of(values[0]), SPLIT_LAST, WHOLE)(values)
+    return on_shards(of_shard, mesh, SPLIT_LAST, WHOLE)(values)

@@ -100,10 +100,11 @@ def member_keys(key: Array, numbers: Array) -> Array:
 
 def bootstrap_counts(key: Array, weights: Array) -> Array:
     """How often each row is drawn, in as many draws as there are rows of positive weight."""
+    peers = Peers.over(mesh := mesh_of(weights))
 
     def of_shard(key: Array, weights: Array) -> Array:
         """Every shard makes all draws, and counts those that fall on its rows."""
-        (rows, n_own), peers = true_positions(weights > 0), Peers.here()
+        rows, n_own = true_positions(weights > 0)
         n_used, n_draws = peers.sum(n_own), len(rows) * peers.size
         # The remainder's bias is below rows / 2^32, at half the cost of `randint`.
         bits = jax.random.bits(key, (n_draws,), jnp.uint32)
@@ -117,7 +118,7 @@ def bootstrap_counts(key: Array, weights: Array) -> Array:
             draws *= counts
         return add_at(jnp.zeros_like(rows), take(rows, draws), counts.astype(jnp.int32))
 
-    return on_shards(of_shard, mesh_of(weights), (WHOLE, SPLIT), SPLIT)(key, weights)
+    return on_shards(of_shard, mesh, (WHOLE, SPLIT), SPLIT)(key, weights)
 
 
 def member_sample(key: Array, weights: Array, groups: Any) -> tuple[Array, Array]:

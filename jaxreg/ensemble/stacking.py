@@ -60,13 +60,14 @@ def blend(predictions: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     errors = jnp.where(weights[:, None] > 0, y[:, None] - predictions, 0)
     sizes = jax.vmap(root_mean_square, (1, None))(*lax.stop_gradient((errors, weights)))
     unit = jnp.maximum(sizes.min(), jnp.finfo(y.dtype).eps * sizes.max())
+    peers = Peers.over(mesh := mesh_of(errors))
 
     def with_the_sum(errors: Array, shares: Array) -> tuple[Array, ...]:
         """Every shard adds the row of the sum, with its part of that row's weight."""
         X = jnp.vstack([errors, jnp.ones_like(errors[0])])
-        return X, jnp.append(0 * shares, 1), jnp.append(shares, 1 / Peers.here().size)
+        return X, jnp.append(0 * shares, 1), jnp.append(shares, 1 / peers.size)
 
-    X, target, shares = on_shards(with_the_sum, mesh_of(errors), SPLIT, SPLIT)(
+    X, target, shares = on_shards(with_the_sum, mesh, SPLIT, SPLIT)(
         errors / jnp.where(unit > 0, unit, 1), weights / weights.sum()
     )
     found = linear.fit(X, target, weights=shares, bounds=(0, None), intercept=False)

@@ -71,9 +71,8 @@ def minimise(
     def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, gradient, n_iter = state
         if tiles.for_backend().is_parallel:
-            return *_newton(
-                problem, penalty, *_descend_together(problem.gram, penalty, z, gradient)
-            ), n_iter + 1
+            point = _descend_together(problem.gram, penalty, z, gradient)
+            return *_newton(problem, penalty, *point), n_iter + 1
         leaps = may_leap and ~in_any_lane(
             (n_iter >= _MOST_LEAPS) | (penalty.is_free(z).sum() < _FEWEST_TO_LEAP)
         )

@@ -85,14 +85,15 @@ def _start(task: Task, case: Case, method: Method) -> tuple[Units, _State]:
 
 def _sampler(X: Array, y: Array, share: Array) -> Callable[[Array, int], tuple[Array, ...]]:
     """A function of a key and a size: so many random rows that count, with unbiased shares."""
-    mesh = mesh_of(X)
-    used = on_shards(lambda share: true_positions(share > 0)[0], mesh, SPLIT, SPLIT)(share)
-    n_own = on_shards(lambda share: jnp.sum(share > 0, dtype=jnp.int32)[None], mesh, SPLIT, SPLIT)(
-        share
-    )
+    peers = Peers.over(mesh := mesh_of(X))
+
+    def counted(share: Array) -> tuple[Array, Array]:
+        places, count = true_positions(share > 0)
+        return places, count[None]
+
+    used, n_own = on_shards(counted, mesh, SPLIT, SPLIT)(share)
 
     def of_shard(draws: Array, used: Array, n_own: Array, rows: Any) -> Any:
-        peers = Peers.here()
         draws -= peers.sum_before(n_own)
         return peers.rows_at(rows, used[draws], (draws >= 0) & (draws < n_own))
 
