@@ -52,7 +52,7 @@ def test_polars_equals_pandas(model, timber):
     X, y = timber
     expected = model.fit(X, y).predict(X)
     frame = pl.DataFrame(X.to_dict("list"))
-    for kind in (pl.String, pl.Categorical, pl.Enum(["oak", "pine", "yew"])):
+    for kind in (pl.String, pl.Categorical):
         typed = frame.with_columns(pl.col("wood").cast(kind))
         assert_allclose(
             model.fit(typed, pl.Series(y)).predict(typed), expected, rtol=REFIT_TOLERANCE

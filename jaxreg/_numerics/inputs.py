@@ -44,11 +44,28 @@ def as_float(values: Any, name: str) -> Array:
 
 def as_host_float(values: Any, name: str) -> np.ndarray:
     """The same in NumPy, refusing data that float32 would collapse."""
-    values = np.asarray(values)
+    values = as_numbers(values, name)
     dtype = _float_type(values, name)
     if dtype == np.float32 and values.dtype != np.float32:
         _refuse_collapse(values.astype(np.float64), name)
     return values.astype(dtype, copy=False)
+
+
+def as_numbers(values: Any, name: str) -> np.ndarray:
+    """A plain array in which masked entries and NaT are NaN, and dates and durations are days.
+
+    Dates count from 1970, so the unit in which NumPy holds them makes no difference.
+    """
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, as_numbers(values.data, name))
+    values = np.asarray(values)
+    if values.dtype.kind == "M":
+        values = values - np.datetime64(0, "D")
+    if values.dtype.kind != "m":
+        return values
+    if np.datetime_data(values.dtype)[0] in ("Y", "M"):
+        raise ValueError(f"{name} counts months or years, which vary in length. Pass numbers.")
+    return values / np.timedelta64(1, "D")
 
 
 def _float_type(values: Any, name: str) -> Any:

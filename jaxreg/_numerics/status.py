@@ -26,6 +26,8 @@ class Status(IntEnum):
     PLATEAU = 11
     INVALID_START = 12
     NO_GRADIENT = 13
+    NOT_AT_OPTIMUM = 14
+    COLLAPSED_SCALE = 15
 
     @property
     def message(self) -> str:
@@ -59,6 +61,15 @@ _MESSAGES = {
     Status.NO_GRADIENT: (
         "The fit has no gradient here, as when ties leave it on a corner. Use a smooth loss, or "
         "add a small L2 penalty."
+    ),
+    Status.NOT_AT_OPTIMUM: (
+        "Standard errors hold only at the optimum of a fit without a penalty or an active bound. "
+        "Pass such a fit with its own data, weights, loss and intercept, or bootstrap with bagging."
+    ),
+    Status.COLLAPSED_SCALE: (
+        "At least half of the rows are fitted exactly, as when y is mostly 0, so the residuals' "
+        "scale has collapsed to 0 and gives no standard error or interval. Fix the scale with "
+        "scale=, use least squares, or bootstrap with bagging."
     ),
     Status.CYCLING: (
         "The robustness weights go round in a cycle, so a few borderline rows are undecided. Set "

@@ -1,9 +1,13 @@
 """scikit-learn estimators over the JAX core."""
 
-from jaxreg.estimators._columns import UnseenLevelWarning
-from jaxreg.estimators._linear_base import RankWarning
 from jaxreg.estimators._progress import show_progress
 from jaxreg.estimators._summary import Summary
+from jaxreg.estimators._warnings import (
+    RankWarning,
+    SimilarLevelWarning,
+    SparseWindowWarning,
+    UnseenLevelWarning,
+)
 from jaxreg.estimators.bagged_trees import BaggedTrees
 from jaxreg.estimators.elastic_net_cv import ElasticNetCV, LassoCV
 from jaxreg.estimators.ensembles import Bagging, Stacking
@@ -11,7 +15,7 @@ from jaxreg.estimators.least_squares import ElasticNet, Lasso, LinearRegression,
 from jaxreg.estimators.nonlinear import NonlinearRegression
 from jaxreg.estimators.ridge_cv import RidgeCV
 from jaxreg.estimators.robust import QuantileRegression, RobustRegression
-from jaxreg.estimators.smoothers import KernelRegression, Loess, SparseWindowWarning
+from jaxreg.estimators.smoothers import KernelRegression, Loess
 from jaxreg.estimators.tree import RegressionTree
 from jaxreg.estimators.tree_cv import RegressionTreeCV
 
@@ -33,6 +37,7 @@ __all__ = [
     "Ridge",
     "RidgeCV",
     "RobustRegression",
+    "SimilarLevelWarning",
     "SparseWindowWarning",
     "Stacking",
     "Summary",

@@ -1,16 +1,23 @@
 """What all estimators share: checked input, and the memory of their columns."""
 
+from dataclasses import replace
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.estimators import _columns
 from jaxreg.estimators._columns import Columns
+from jaxreg.estimators._row_values import (
+    checked_groups,
+    checked_target,
+    checked_weights,
+    refuse_misaligned,
+)
 
 
 class Training(NamedTuple):
@@ -18,6 +25,7 @@ class Training(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray | None  # numbers from 0
 
 
 class Regressor(RegressorMixin, BaseEstimator):
@@ -29,24 +37,57 @@ class Regressor(RegressorMixin, BaseEstimator):
         """Every `clone` asks twice, and reading a signature outlasts a small fit."""
         return super()._get_param_names()
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2: one less the weighted squared error of `predict(X)` over that of the mean of y."""
+        refuse_misaligned(X=X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X)
+        return r2_score(
+            checked_target(y, len(predicted), many=True),
+            predicted,
+            sample_weight=checked_weights(sample_weight, len(predicted)),
+        )
+
     def _check_training(
-        self, X: Any, y: Any, sample_weight: Any, unseen: float = np.nan
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, unseen: float = np.nan
     ) -> Training:
+        """A label that only rows of weight 0 carry gets the code `unseen`."""
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        refuse_misaligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
         columns, matrix = _columns.learn(X)
-        y = _row_values(y, "y", len(matrix), "Drop those rows.", self._takes_many_targets)
+        y = checked_target(y, len(matrix), many=self._takes_many_targets)
         weights = checked_weights(sample_weight, len(matrix))
-        if not weights.all():
-            columns, matrix = _columns.without_unused_levels(columns, matrix, weights > 0, unseen)
-        return Training(columns, matrix, y, weights)
+        if sample_weight is not None:
+            name, n_used = getattr(sample_weight, "name", None), np.count_nonzero(weights)
+            columns = replace(
+                columns,
+                weight_name=name if isinstance(name, str) and name else None,
+                mean_weight=float(weights.sum() / n_used),
+            )
+            if n_used < len(weights):
+                columns, matrix = _columns.without_unused_levels(
+                    columns, matrix, weights > 0, unseen
+                )
+        return Training(columns, matrix, y, weights, checked_groups(groups, len(matrix)))
+
+    @property
+    def _mean_weight(self) -> float:
+        """The weight of a typical training row."""
+        return self._columns.mean_weight
+
+    def _relative_weights(self, sample_weight: Any, X: Any) -> np.ndarray | float:
+        """New rows' weights over that of a typical training row, which they are like by default."""
+        if sample_weight is None:
+            return 1.0
+        refuse_misaligned(X=X, sample_weight=sample_weight)
+        return checked_weights(sample_weight, np.shape(X)[0]) / self._mean_weight
 
     def _remember(self, columns: Columns) -> None:
         """Called last in `fit`, so that a failed fit leaves the model as it was."""
         self._columns = columns
-        self.n_features_in_ = len(columns.items)
+        self.n_features_in_, self.weight_name_ = len(columns.items), columns.weight_name
         self.__dict__.pop("feature_names_in_", None)
         if columns.named and all(isinstance(name, str) for name in columns.names):
             self.feature_names_in_ = np.array(columns.names, object)
@@ -86,45 +127,3 @@ def check_non_negative(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not float(value) >= 0:
         raise ValueError(f"{name}={value!r} is invalid. Give a number of 0 or more.")
     return float(value)
-
-
-def _row_values(values: Any, name: str, n_rows: int, remedy: str, many: bool = False) -> np.ndarray:
-    try:
-        if not (_columns.is_float_array(values) and values.ndim):
-            values = check_array(
-                values,
-                dtype=np.float64,
-                ensure_2d=False,
-                ensure_all_finite=False,
-                ensure_min_samples=0,
-            )
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{name} must hold one number per row: {error}") from None
-    if values.shape not in ((n_rows,), (n_rows, values.shape[-1] if many else 1)):
-        raise ValueError(
-            f"{name} has shape {values.shape}, but X has {n_rows} rows. Pass one value per row."
-        )
-    values = values if many or values.ndim == 1 else column_or_1d(values, warn=True)
-    if not np.isfinite(values).all():
-        bad = np.nonzero(~np.isfinite(values))[0]
-        what = "NaN" if np.isnan(values[bad[0]]).any() else "infinity"
-        raise ValueError(
-            f"{name} contains {what} at row {bad[0]}; {len(bad)} of its values are not finite. "
-            f"{remedy}"
-        )
-    return values
-
-
-def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    if isinstance(sample_weight, Real):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = _row_values(sample_weight, "sample_weight", n_rows, "Give those rows weight 0.")
-    if (weights < 0).any():
-        raise ValueError(
-            f"sample_weight is negative at row {np.argmax(weights < 0)}. Give weights of 0 or more."
-        )
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
-    return weights

@@ -1,31 +1,19 @@
 """Turn arrays and data frames into float64 matrices: columns by name, levels by label."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
+from scipy import sparse
 from sklearn.utils import check_array
 
-Kind = Literal["number", "date", "duration", "category"]
-_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_DAY = np.timedelta64(1, "D")
-
-
-class UnseenLevelWarning(UserWarning):
-    """A categorical column holds a label that the model was not trained on."""
-
-
-@dataclass(frozen=True)
-class Column:
-    name: Any
-    kind: Kind = "number"  # dates are days since 1970, and durations are days
-    levels: tuple[Any, ...] = ()
+from jaxreg._numerics.inputs import as_numbers
+from jaxreg.estimators import _labels, _values
+from jaxreg.estimators._values import Column, Kind
+from jaxreg.estimators._warnings import SimilarLevelWarning, UnseenLevelWarning, warn
 
 
 @dataclass(frozen=True)
@@ -34,6 +22,8 @@ class Columns:
 
     items: tuple[Column, ...]
     named: bool  # whether they came from a data frame
+    weight_name: str | None = None  # of the series that held the weights
+    mean_weight: float = 1.0  # of the rows of positive weight
 
     @property
     def names(self) -> list[Any]:
@@ -42,16 +32,35 @@ class Columns:
     def encode(self, X: Any, owner: str, unseen: float = np.nan) -> np.ndarray:
         """The matrix of new rows. A label that training never saw gets the code `unseen`."""
         if isinstance(X, Coded):
-            return self._recoded(X, unseen)
-        frame = _as_frame(X)
-        if frame is None and (not self.named or all(c.kind == "number" for c in self.items)):
-            matrix = _as_matrix(X)
+            found, matrix = X.columns.items, X.own_matrix()
+        elif (frame := _as_frame(X)) is not None:
+            found, matrix = self._read_frame(frame, owner)
+        elif self.named and any(column.kind == "category" for column in self.items):
+            raise ValueError(f"{owner} was fitted on a data frame with text. Pass a data frame.")
+        else:
+            found, matrix = _read_array(X)
             self._check_width(matrix.shape[1], owner)
+        if found is self.items:
             return matrix
-        if frame is None:
-            raise ValueError(
-                f"{owner} was fitted on a data frame with text or dates. Pass a data frame."
+        new_labels = []
+        for values, trained, column in zip(matrix.T, self.items, found, strict=True):
+            if trained.kind != column.kind and not np.isnan(values).all():
+                raise ValueError(_changed_kind(trained, column))
+            if trained.levels != column.levels and column.levels:
+                values[:], absent = _trained_codes(values, column.levels, trained.levels, unseen)
+                new_labels += [_unseen_in(trained, absent)] if absent else []
+        if new_labels:
+            more = f"; and {len(new_labels) - 8} more columns" * (len(new_labels) > 8)
+            warn(
+                f"X has labels that were never seen in training: {'; '.join(new_labels[:8])}{more}."
+                f" Each counts as {'a gap' if np.isnan(unseen) else 'the average level'}.",
+                UnseenLevelWarning,
             )
+        return matrix
+
+    def _read_frame(
+        self, frame: dict[Any, Any], owner: str
+    ) -> tuple[tuple[Column, ...], np.ndarray]:
         if not self.named:
             self._check_width(len(frame), owner)
         names = self.names if self.named else list(frame)
@@ -59,19 +68,9 @@ class Columns:
             raise ValueError(
                 f"X lacks columns that {owner} was fitted on: {listed(absent)}. Add them."
             )
-        values = [
-            _recode(frame[name], column, unseen)
-            for name, column in zip(names, self.items, strict=True)
-        ]
-        return np.array(values).T
-
-    def _recoded(self, X: "Coded", unseen: float) -> np.ndarray:
-        matrix = X.matrix.copy("K")
-        for j, (own, other) in enumerate(zip(self.items, X.columns.items, strict=True)):
-            if own != other:
-                codes = np.nan_to_num(matrix[:, j], nan=-1).astype(int)
-                matrix[:, j] = _trained_codes(codes, other.levels, own, unseen)
-        return matrix
+        return _joined(
+            [_read_like(frame[name], one) for name, one in zip(names, self.items, strict=True)]
+        )
 
     def _check_width(self, width: int, owner: str) -> None:
         if width != len(self.items):
@@ -90,30 +89,44 @@ class Columns:
 
 
 class Coded(NamedTuple):
-    """A data frame that an ensemble has read once for all of its members."""
+    """A table that an ensemble has read once for all of its members."""
 
     columns: Columns
     matrix: np.ndarray
+
+    def own_matrix(self) -> np.ndarray:
+        """One in which a member may change the codes."""
+        return self.matrix.copy("K") if self.columns.named else self.matrix
 
 
 def learn(X: Any) -> tuple[Columns, np.ndarray]:
     """The columns of training data, and its matrix of numbers and level codes."""
     if isinstance(X, Coded):
-        return X.columns, X.matrix.copy("K")
-    frame = _as_frame(X)
-    if frame is None:
-        matrix = _as_matrix(X)
-        columns = _unnamed(matrix.shape[1])
-    else:
-        items, values = zip(*(_read(series) for series in frame.values()), strict=True)
-        columns, matrix = Columns(items, named=True), np.array(values).T
-    return columns, matrix
+        return X.columns, X.own_matrix()
+    if (frame := _as_frame(X)) is None:
+        items, matrix = _read_array(X)
+        return Columns(items, named=False), matrix
+    items, matrix = _joined([_values.read(values, name) for name, values in frame.items()])
+    if similar := [
+        f"{one!r} and {other!r} in {column.name!r}"
+        for column in items
+        for one, other in _labels.similar_pairs(column.levels)
+    ]:
+        warn(
+            f"These labels differ only in case, spaces or punctuation: {'; '.join(similar[:5])}"
+            f"{f'; and {len(similar) - 5} more pairs' * (len(similar) > 5)}. Each is a level of "
+            "its own. If a pair means one thing, spell it one way.",
+            SimilarLevelWarning,
+        )
+    return Columns(items, named=True), matrix
 
 
 def without_unused_levels(
     columns: Columns, matrix: np.ndarray, used: np.ndarray, unseen: float
 ) -> tuple[Columns, np.ndarray]:
     """Forget the labels that only rows of weight 0 carry."""
+    if not columns.named:
+        return columns, matrix
     items = list(columns.items)
     for j, column in enumerate(items):
         if column.levels:
@@ -131,109 +144,72 @@ def listed(labels: Sequence[Any], most: int = 5) -> str:
     return ", ".join(map(repr, labels[:most])) + more
 
 
-def is_float_array(values: Any) -> bool:
-    """scikit-learn's checks have nothing to add for these, and outlast a small fit."""
-    return type(values) is np.ndarray and values.dtype == np.float64 and values.size > 0
-
-
 @lru_cache(16)
-def _unnamed(n_columns: int) -> Columns:
-    return Columns(tuple(Column(f"x{j}") for j in range(n_columns)), named=False)
+def _unnamed(n_columns: int, kind: Kind) -> tuple[Column, ...]:
+    return tuple(Column(f"x{j}", kind) for j in range(n_columns))
 
 
-def _as_matrix(X: Any) -> np.ndarray:
-    if is_float_array(X) and X.ndim == 2:
-        return X
+def _read_array(X: Any) -> tuple[tuple[Column, ...], np.ndarray]:
+    """The columns of anything but a data frame. Floats are not copied."""
+    if not isinstance(X, np.ma.MaskedArray) and not sparse.issparse(X):
+        X = np.asarray(X)
+    if sparse.issparse(X) or X.ndim != 2 or X.size == 0 or X.dtype.kind == "c":
+        check_array(X, dtype=None, ensure_all_finite=False, input_name="X")  # It names the fault.
+    if kind := _values.KIND_OF_DTYPE.get(X.dtype.kind):
+        matrix = as_numbers(X, "X")
+        matrix = matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
+        return _unnamed(X.shape[1], kind), matrix
     try:
-        return check_array(
-            X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="X"
-        )
+        return _joined([_values.read(values, f"x{j}", "numbers") for j, values in enumerate(X.T)])
     except ValueError as error:
-        if "could not convert string" in str(error):
-            raise ValueError(
-                f"X holds text ({error}). Pass a data frame to use categories."
-            ) from None
-        raise
+        raise ValueError(f"X holds text ({error}). Pass a data frame to use categories.") from None
 
 
-def _as_frame(X: Any) -> dict[Any, pd.Series] | None:
-    """The columns of a data frame of any library by name, or None for anything else."""
-    frame = X if is_float_array(X) else nw.from_native(X, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
-        return None
-    if 0 in frame.shape:
-        raise ValueError(
-            f"X is empty: its shape is {frame.shape}. Pass at least one row and column."
-        )
-    if frame.implementation.is_pandas():
-        return dict(X.items())
-    return {series.name: _to_pandas(series) for series in frame.iter_columns()}
+def _as_frame(X: Any) -> dict[Any, Any] | None:
+    frame = _values.columns_of(X)
+    if frame is not None and 0 in X.shape:
+        raise ValueError(f"X is empty: its shape is {X.shape}. Pass at least one row and column.")
+    return frame
 
 
-def _to_pandas(series: Any) -> pd.Series:
-    """Through NumPy, since `to_pandas` needs pyarrow."""
-    values = series.to_numpy()
-    if isinstance(series.dtype, nw.Enum):
-        values = pd.Categorical(values, series.dtype.categories)
-    return pd.Series(values, name=series.name, dtype=object if values.dtype == object else None)
+def _joined(parts: list[tuple[Column, np.ndarray]]) -> tuple[tuple[Column, ...], np.ndarray]:
+    items, values = zip(*parts, strict=True)
+    return items, np.array(values).T
 
 
-def _read(series: pd.Series) -> tuple[Column, np.ndarray]:
-    """What a column is, and its values. Levels keep a declared order and are otherwise sorted."""
-    name, kind = series.name, series.dtype.kind
-    inferred = pd.api.types.infer_dtype(series) if series.dtype == object else None
-    if kind == "c":
-        raise ValueError(f"Column {name!r} is complex. Pass real numbers.")
-    if kind in "biuf" or inferred in _NUMERIC_OBJECTS:
-        return Column(name), series.to_numpy(np.float64, na_value=np.nan)
-    if kind == "M" or inferred in ("date", "datetime"):
-        dates = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy()
-        return Column(name, "date"), (dates - np.datetime64(0, "D")) / _DAY
-    if kind == "m":
-        return Column(name, "duration"), series.to_numpy() / _DAY
+def _read_like(values: Any, trained: Column) -> tuple[Column, np.ndarray]:
+    """Read a column of new rows as what it was in training, where it can be."""
+    if trained.kind == "category":
+        return _values.read(values, trained.name, "labels")
     try:
-        codes, levels = _factorize(series, sort=True)
-    except TypeError as error:
+        return _values.read(values, trained.name, "numbers")
+    except (TypeError, ValueError) as error:
         raise ValueError(
-            f"Column {name!r} holds neither numbers nor labels ({error}). Drop it."
+            f"Column {trained.name!r} held {trained.kind}s in training, but now holds other "
+            f"values ({error}). Convert it."
         ) from None
-    return Column(name, "category", tuple(levels)), np.where(codes < 0, np.nan, codes)
 
 
-def _factorize(series: pd.Series, *, sort: bool) -> tuple[np.ndarray, list[Any]]:
-    """Codes, with -1 for a gap, and the labels that occur."""
-    values = series.values
-    if not isinstance(values, pd.Categorical):
-        codes, labels = pd.factorize(values, sort=sort)
-        return codes, labels.tolist()
-    labels, codes = values.categories.tolist(), values.codes.astype(np.intp)
-    occurs = np.bincount(codes + 1, minlength=len(labels) + 1)[1:] > 0
-    return np.append(np.cumsum(occurs) - 1, -1)[codes], list(compress(labels, occurs))
-
-
-def _recode(series: pd.Series, trained: Column, unseen: float) -> np.ndarray:
-    if trained.kind != "category":
-        if isinstance(series.dtype, pd.CategoricalDtype):
-            series = series.astype(object)
-        found, values = _read(series)
-        if found.kind != trained.kind and not np.isnan(values).all():
-            raise ValueError(
-                f"Column {series.name!r} held {trained.kind}s in training, but now holds values "
-                f"such as {series.dropna().iloc[0]!r}. Convert it."
-            )
-        return values
-    return _trained_codes(*_factorize(series, sort=False), trained, unseen)
+def _changed_kind(trained: Column, found: Column) -> str:
+    return (
+        f"Column {trained.name!r} held {trained.kind}s in training, but now holds {found.kind}s. "
+        "Convert it."
+    )
 
 
 def _trained_codes(
-    codes: np.ndarray, labels: Sequence[Any], trained: Column, unseen: float
-) -> np.ndarray:
-    code_of = {label: code for code, label in enumerate(trained.levels)}
-    if new_labels := [label for label in labels if label not in code_of]:
-        warnings.warn(
-            f"Column {trained.name!r} holds {listed(new_labels)}, never seen in training. "
-            f"That counts as {'a gap' if np.isnan(unseen) else 'the average level'}.",
-            UnseenLevelWarning,
-            stacklevel=2,
-        )
-    return np.array([*(code_of.get(label, unseen) for label in labels), np.nan])[codes]
+    codes: np.ndarray, labels: Sequence[Any], levels: Sequence[Any], unseen: float
+) -> tuple[np.ndarray, list[Any]]:
+    """Codes among `labels` as codes among `levels`, and the labels that are no level."""
+    code_of = {level: code for code, level in enumerate(levels)}
+    new_codes = np.array([*(code_of.get(label, unseen) for label in labels), np.nan])
+    absent = [label for label in labels if label not in code_of]
+    return new_codes[np.nan_to_num(codes, nan=-1).astype(int)], absent
+
+
+def _unseen_in(trained: Column, labels: list[Any]) -> str:
+    known = {_labels.gist(level): level for level in trained.levels}
+    alike = [known[gist] for gist in map(_labels.gist, labels[:5]) if gist in known]
+    return f"{trained.name!r} holds {listed(labels)}" + f" (training had {listed(alike)})" * bool(
+        alike
+    )

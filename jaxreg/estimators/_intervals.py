@@ -7,7 +7,6 @@ import numpy as np
 from scipy import stats
 
 from jaxreg._numerics.inputs import check_choice
-from jaxreg.estimators._base import checked_weights
 
 
 def tails(level: float) -> np.ndarray:
@@ -21,10 +20,14 @@ def interval(centre: np.ndarray, se: np.ndarray, df: Any, level: float) -> np.nd
     return centre[:, None] + np.outer(se, stats.t.ppf(tails(level), df))
 
 
-def band_error(kind: str, se: np.ndarray, sigma: Any, sample_weight: Any) -> np.ndarray:
-    """The mean's standard error, or with it that of a new y of variance sigma^2 / weight."""
+def band_error(kind: str, se: np.ndarray, sigma: Any, relative_weights: Any) -> np.ndarray:
+    """The mean's standard error, or with it that of a new y.
+
+    `sigma` is the noise of a typical training row. A row of k times its weight has 1 / k of its
+    variance.
+    """
     check_choice("kind", kind, ("prediction", "confidence"))
     if kind == "confidence":
         return se
     with np.errstate(divide="ignore"):
-        return np.hypot(se, sigma / np.sqrt(checked_weights(sample_weight, len(se))))
+        return np.hypot(se, sigma / np.sqrt(relative_weights))

@@ -1,6 +1,5 @@
 """What the linear estimators share."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,15 +16,12 @@ from jaxreg.estimators._host_rows import HostRows
 from jaxreg.estimators._limits import refuse_if_too_large
 from jaxreg.estimators._numeric_base import NumericRegressor
 from jaxreg.estimators._runtime import raise_on_failure, to_numpy
+from jaxreg.estimators._warnings import RankWarning, warn
 from jaxreg.linear.fitting import single_target
 from jaxreg.linear.model import LinearFit
 
 _PREDICTED_VALUES = 1 << 16  # of X at a time
 _HARMLESS_OFFSET = 64
-
-
-class RankWarning(UserWarning):
-    """Columns are collinear, so some coefficients are not unique."""
 
 
 class Table(NamedTuple):
@@ -139,17 +135,16 @@ class LinearRegressor(NumericRegressor):
                 "Rescale or correct them."
             )
         if status == Status.NOT_CONVERGED:
-            warnings.warn(
+            warn(
                 f"{type(self).__name__}: {Status.NOT_CONVERGED.message}",
                 ConvergenceWarning,
-                stacklevel=5,
             )
         elif status == Status.RANK_DEFICIENT:
             message = (
                 f"These columns are constant or collinear: {listed(collinear, 12)}. Predictions "
                 "are right, but their coefficients are not unique. Drop one of them, or use Ridge."
             )
-            warnings.warn(message, RankWarning, stacklevel=5)
+            warn(message, RankWarning)
         else:
             raise_on_failure(status)
 

@@ -45,8 +45,9 @@ class WithInference(LinearRegressor):
         self, X: Any, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
     ) -> np.ndarray:
         """Limits for the mean ("confidence"), or for a new y of variance sigma^2 / weight."""
-        found, X = self._inference("classical"), self._encoded(X)
-        error = band_error(kind, found.standard_error_at(X), found.sigma, sample_weight)
+        found, weights = self._inference("classical"), self._relative_weights(sample_weight, X)
+        X, sigma = self._encoded(X), found.sigma / self._mean_weight**0.5
+        error = band_error(kind, found.standard_error_at(X), sigma, weights)
         return interval(self._fit.at(X), error, found.df_resid, level)
 
     def diagnostics(self) -> pd.DataFrame:

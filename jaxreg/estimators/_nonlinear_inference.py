@@ -54,7 +54,9 @@ class WithInference(NumericRegressor):
         """By the delta method: limits for the mean ("confidence"), or for a new y."""
         found, free = self._inference("classical")
         se = found.standard_error_at(self._jacobian(self._encoded(X))[:, free])
-        error = band_error(kind, se, found.sigma, sample_weight)
+        error = band_error(
+            kind, se, found.sigma / self._mean_weight**0.5, self._relative_weights(sample_weight, X)
+        )
         return interval(self.predict(X), error, found.df_resid, level)
 
     @in_float64

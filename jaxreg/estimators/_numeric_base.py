@@ -31,7 +31,7 @@ class NumericRegressor(Regressor):
         pad: bool = False,
     ) -> Encoded:
         """Without `check_gaps`, the caller's own sums must find them."""
-        columns, codes, y, weights = self._check_training(X, y, sample_weight, unseen=UNSEEN)
+        columns, codes, y, weights, _ = self._check_training(X, y, sample_weight, unseen=UNSEEN)
         design = _design.learn(columns, codes, weights, contrasts=contrasts, intercept=intercept)
         matrix = design.expand(codes, pad=pad)
         if check_gaps or not weights.all():  # Sums skip rows of weight 0.

@@ -53,7 +53,9 @@ class TreeRegressor(Regressor):
             gaps, is_numeric = np.isnan(training.X), [not c.levels for c in training.columns.items]
             has_gaps = bool(gaps[:, is_numeric].any() or gaps[training.weights > 0].any())
         size = training_size(len(training.y))
-        X, y, weights = (padded(values, size) for values in training[1:])
+        X, y, weights = (
+            padded(values, size) for values in (training.X, training.y, training.weights)
+        )
         # Spare levels cost nothing, and let similar tables share a compiled program.
         n_levels = tuple(
             ceil_divide(len(column.levels) + 1, STRIP) * STRIP - 1

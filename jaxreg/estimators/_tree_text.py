@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxreg.estimators._columns import Column, Columns
+from jaxreg.estimators._columns import Columns
+from jaxreg.estimators._values import Column
 from jaxreg.tree import Tree
 from jaxreg.tree.routing import LEFT, LEVELS_PER_WORD, RIGHT, level_side
 

@@ -1,9 +1,7 @@
 """Bagging and stacking of any estimators."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import reduce
 from typing import Any, NamedTuple, Self
 
@@ -16,26 +14,16 @@ from jaxreg._numerics.inputs import check_choice
 from jaxreg.ensemble import stacking
 from jaxreg.estimators import _columns
 from jaxreg.estimators._base import Regressor, Training, check_integer
-from jaxreg.estimators._columns import Coded, UnseenLevelWarning
+from jaxreg.estimators._columns import Coded
 from jaxreg.estimators._design import UNSEEN
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._intervals import tails
-from jaxreg.estimators._linear_base import RankWarning
 from jaxreg.estimators._numeric_base import NumericRegressor
 from jaxreg.estimators._out_of_bag import Tally, draw_seed, padded_groups, sample_counts
 from jaxreg.estimators._runtime import in_float64, padded, raise_on_failure, training_size
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators._tree_base import TreeRegressor
-from jaxreg.estimators.smoothers import SparseWindowWarning
-
-
-@contextmanager
-def on_resamples() -> Iterator[None]:
-    """A resample can lack a label, and with it a column's effect or a row's neighbours."""
-    with warnings.catch_warnings():
-        for category in (UnseenLevelWarning, RankWarning, SparseWindowWarning):
-            warnings.simplefilter("ignore", category)
-        yield
+from jaxreg.estimators._warnings import carried, on_resamples
 
 
 class _Input(NamedTuple):
@@ -130,7 +118,9 @@ class Bagging(Regressor):
 
         members = []
         with on_resamples():
-            for member, *out_of_bag in map_in_order(fit_member, range(n_members), self.n_jobs):
+            for member, *out_of_bag in map_in_order(
+                carried(fit_member), range(n_members), self.n_jobs
+            ):
                 members.append(member)
                 tally.add(*out_of_bag)
         self.estimators_ = members
@@ -165,7 +155,7 @@ class Bagging(Regressor):
             return np.ravel(model.predict(_Input(X, coded).for_model(model) if are_known else X))
 
         with on_resamples():
-            yield from map_in_order(of_member, self.estimators_, self.n_jobs)
+            yield from map_in_order(carried(of_member), self.estimators_, self.n_jobs)
 
 
 class Stacking(Regressor):
@@ -206,7 +196,7 @@ class Stacking(Regressor):
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         named, training = self._named(), self._check_training(X, y, sample_weight)
-        _, matrix, y, weights = training
+        _, matrix, y, weights, _ = training
         splits = make_splits(self.cv, self.random_state, matrix, y, weights, groups)
         X = _training_input(X, training)
         members = {

@@ -1,6 +1,5 @@
 """Nonlinear regression."""
 
-import warnings
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
@@ -16,7 +15,6 @@ from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import ManyTargets, check_integer
 from jaxreg.estimators._columns import listed
 from jaxreg.estimators._curve_groups import by_curve, solve_many
-from jaxreg.estimators._linear_base import RankWarning
 from jaxreg.estimators._loss_settings import checked_loss, checked_scale
 from jaxreg.estimators._nonlinear_inference import WithInference
 from jaxreg.estimators._numeric_base import Encoded
@@ -28,6 +26,7 @@ from jaxreg.estimators._runtime import (
     to_numpy,
     training_size,
 )
+from jaxreg.estimators._warnings import RankWarning, warn
 from jaxreg.nonlinear import NonlinearFit, fitting, parameters
 from jaxreg.nonlinear.parameters import Layout
 from jaxreg.nonlinear.problem import Case, Task
@@ -224,4 +223,4 @@ def _report(fit: NonlinearFit, data: Encoded, start: Any, model: Any) -> None:
             raise_on_failure(status)
         share = f"{affected.sum():,} of {len(affected):,} curves: " * bool(np.ndim(fit.status))
         kind = RankWarning if status == Status.RANK_DEFICIENT else ConvergenceWarning
-        warnings.warn(f"NonlinearRegression: {share}{message}", kind, stacklevel=4)
+        warn(f"NonlinearRegression: {share}{message}", kind)

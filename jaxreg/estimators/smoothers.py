@@ -1,6 +1,5 @@
 """Kernel regression and loess."""
 
-import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, Self
@@ -18,12 +17,9 @@ from jaxreg.estimators._intervals import band_error, interval
 from jaxreg.estimators._numeric_base import Encoded, NumericRegressor
 from jaxreg.estimators._query_slabs import OnThreads
 from jaxreg.estimators._runtime import in_float64, raise_on_failure, to_numpy, training_size
+from jaxreg.estimators._warnings import SparseWindowWarning, warn
 from jaxreg.kernel import KernelFit, Local, Noise, distances, kernels
 from jaxreg.kernel.table import spatial_order
-
-
-class SparseWindowWarning(UserWarning):
-    """Some queries had too few rows near them for the fit that was asked for."""
 
 
 class _Smoothing(NumericRegressor):
@@ -51,7 +47,7 @@ class _Smoothing(NumericRegressor):
                 "The fit passes through every row, so the noise is unknown. Smooth more widely."
             )
         se = self._fit.standard_error(found, noise) * self._bias_allowance
-        error = band_error(kind, se, noise.sigma, sample_weight)
+        error = band_error(kind, se, noise.sigma, self._relative_weights(sample_weight, X))
         return interval(found.value, error, noise.df_resid, level)
 
     @property
@@ -108,7 +104,7 @@ class _Smoothing(NumericRegressor):
         if status in (Status.NOT_CONVERGED, Status.CYCLING):
             cause = "The robustness weights did not settle. Set robust_iterations, or smooth more."
             message = status.message if status == Status.CYCLING else cause
-            warnings.warn(f"{type(self).__name__}: {message}", ConvergenceWarning, stacklevel=4)
+            warn(f"{type(self).__name__}: {message}", ConvergenceWarning)
         else:
             raise_on_failure(status)
         self.robust_weights_ = np.array(fit.robust_weights)[: len(data.y)]
@@ -134,11 +130,10 @@ def _warn_of_fallbacks(found: Local, degree: int) -> None:
             f"{n_widened:,} had an empty window and took the nearest rows" * bool(n_widened),
             f"{n_lowered:,} had a singular fit and took a lower degree" * bool(n_lowered),
         ]
-        warnings.warn(
+        warn(
             f"Of {len(found.value):,} queries, {', and '.join(filter(None, parts))}. "
             "A wider bandwidth or more neighbours would avoid that.",
             SparseWindowWarning,
-            stacklevel=5,
         )
 
 

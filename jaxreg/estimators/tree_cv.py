@@ -79,8 +79,8 @@ class RegressionTreeCV(SingleTree):
         check_choice("select", self.select, ("1se", "min"))
         settings = self._settings()
         grid = [checked_limits(self.cp, depth, split, leaf) for split, leaf, depth in settings]
-        training = self._check_training(X, y, sample_weight)
-        splits = make_splits(self.cv, self.random_state, *training[1:], groups)
+        training = self._check_training(X, y, sample_weight, groups)
+        splits = make_splits(self.cv, self.random_state, *training[1:])
         sample = self._sample(training)
         plan = fitting.make_plan(sample.bins, _loosest(grid))
         cells = self._cross_validate(sample, splits, grid, plan)

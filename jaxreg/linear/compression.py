@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxreg._numerics.chunks import chunk_rows
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.inputs import as_host_float
+from jaxreg._numerics.inputs import as_host_float, as_numbers
 
 
 def compress(batches: Iterable[tuple[Any, ...]]) -> tuple[Array, Array, Array]:
@@ -29,7 +29,7 @@ def compress(batches: Iterable[tuple[Any, ...]]) -> tuple[Array, Array, Array]:
             )
         size = chunk_rows(np.shape(X)[1], from_host=True)
         for start in range(0, len(X), size):
-            parts = (np.asarray(a[start : start + size]) for a in (X, y, weights))
+            parts = (as_numbers(a[start : start + size], "A batch") for a in (X, y, weights))
             chunk = as_host_float(np.column_stack([next(parts), next(parts)]), "A batch")
             counts = np.asarray(next(parts), chunk.dtype)
             if origin is None and counts.any():

@@ -1,6 +1,5 @@
 """Rebuild a model from what `writing` made of it."""
 
-import dataclasses
 import datetime
 import decimal
 from collections.abc import Callable, Mapping
@@ -119,8 +118,6 @@ class Reader:
 def _instance(kind: Any, fields: dict[str, Any]) -> Any:
     if issubclass(kind, tuple):
         return kind(**fields)
-    if dataclasses.is_dataclass(kind) and {f.name for f in dataclasses.fields(kind)} != set(fields):
-        raise KeyError(f"the fields of {kind.__name__}")  # type: ignore[union-attr]
     made: Any = object.__new__(kind)
     made.__dict__.update(fields)
     return made
