@@ -56,7 +56,8 @@ _MESSAGES = {
         "solution, or hold that parameter fixed."
     ),
     Status.INVALID_START: (
-        "The model or its derivative is not finite at the start. Change init, or correct the model."
+        "The model or its derivative is not finite at the start, or the model reads an index that "
+        "is out of bounds. Change init, or correct the model."
     ),
     Status.NO_GRADIENT: (
         "The fit has no gradient here, as when ties leave it on a corner. Use a smooth loss, or "

@@ -1,6 +1,7 @@
 """A user's function as a program and its constants, so that no value it reads goes stale."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,30 +10,42 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
+from jaxreg._numerics.derivative_rules import full_precision
+from jaxreg._numerics.index_checks import check_fixed_indices
+from jaxreg._numerics.program_keys import key_of
 from jaxreg._numerics.records import Record, static
+from jaxreg._numerics.rewriting import runnable
 
 
 class Program:
-    """Equal to any program that computes the same, which lets it share a compilation."""
+    """Equal to a program with the same steps and rules, which lets it share a compilation."""
 
     def __init__(self, function: Callable[..., Any], shapes: tuple[Any, ...], dtype: Any) -> None:
         self.source = function, shapes, dtype
-        closed = jax.make_jaxpr(lambda *args: jnp.asarray(function(*args), dtype))(
-            *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
-        )
+        with full_precision():
+            closed = jax.make_jaxpr(lambda *args: jnp.asarray(function(*args), dtype))(
+                *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
+            )
         self.shape = closed.out_avals[0].shape
         self.jaxpr, numbers = _without_numbers(closed.jaxpr)
         # Copies, since the user may change an array in place.
         self.constants = [
             c if isinstance(c, Array) else np.array(c) for c in (*closed.consts, *numbers)
         ]
-        self._key = str(self.jaxpr), *_nested_constants(self.jaxpr)
+        self._key = key_of(self.jaxpr)
+        self._hash = hash(self._key)
+        self.has_computed_indices = False  # `trace` finds out.
+
+    @cached_property
+    def guarded(self) -> Any:
+        """The jaxpr that fits run, in which an index out of range gives NaN."""
+        return runnable(self.jaxpr, guards_reads=True)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._key == other._key
+        return self is other or (isinstance(other, Program) and self._key == other._key)
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _traced_again, (*self.source, jax.config.read("jax_enable_x64"))
@@ -50,7 +63,12 @@ class Traced(Record):
     program: Program = static()
 
     def __call__(self, *arrays: Array) -> Array:
-        return jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *arrays)[0].reshape(())
+        return jax.core.eval_jaxpr(self.program.guarded, self.constants, *arrays)[0].reshape(())
+
+    def clamped(self, *arrays: Array) -> Array:
+        """As JAX itself would compute it: an index out of range reads the nearest entry."""
+        jaxpr = runnable(self.program.jaxpr, guards_reads=False)
+        return jax.core.eval_jaxpr(jaxpr, self.constants, *arrays)[0].reshape(())
 
     def fingerprint(self) -> np.ndarray:
         """Its values at a few fixed points, by which a saved model recognises it."""
@@ -58,7 +76,7 @@ class Traced(Record):
         rng, sizes = np.random.RandomState(0), np.geomspace(1e-3, 10, 9)
         points = [(rng.uniform(0.5, 1.5, (*shape, 9)) * sizes).astype(dtype) for shape in shapes]
         with jax.enable_x64(dtype == np.float64 or jax.config.read("jax_enable_x64")):
-            return np.asarray(jax.jit(jax.vmap(self.__call__, -1))(*points))
+            return np.asarray(jax.jit(jax.vmap(self.clamped, -1))(*points))
 
     def elementwise(self, values: Array) -> Array:
         return jnp.vectorize(self.__call__)(values)
@@ -77,6 +95,11 @@ def trace(function: Any, shapes: tuple[Any, ...], dtype: Any, contract: str) -> 
         raise ValueError(f"{contract}, but it raised {type(error).__name__}: {error}") from error
     if np.prod(program.shape) != 1:
         raise ValueError(f"{contract}, but it returned shape {program.shape}.")
+    known = dict(
+        zip((*program.jaxpr.constvars, *program.jaxpr.invars), program.constants, strict=False)
+    )
+    with jax.core.eval_context():
+        program.has_computed_indices = check_fixed_indices(program.jaxpr, known, contract)
     return Traced(program.constants, program)
 
 
@@ -97,13 +120,3 @@ def _without_numbers(jaxpr: Any) -> tuple[Any, list[Any]]:
         for step in jaxpr.eqns
     ]
     return jaxpr.replace(eqns=steps, constvars=[*jaxpr.constvars, *names]), numbers
-
-
-def _nested_constants(jaxpr: Any) -> Iterator[bytes]:
-    """A jitted function inside the program keeps its arrays, which the text does not show."""
-    for step in jaxpr.eqns:
-        for parameter in step.params.values():
-            for inner in parameter if isinstance(parameter, tuple) else (parameter,):
-                if hasattr(inner, "eqns"):
-                    yield from (np.asarray(c).tobytes() for c in getattr(inner, "consts", ()))
-                    yield from _nested_constants(inner)

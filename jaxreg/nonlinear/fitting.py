@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxreg import losses
 from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.index_checks import OutOfBoundsError
 from jaxreg._numerics.inputs import (
     as_float,
     as_scale,
@@ -20,7 +21,7 @@ from jaxreg._numerics.inputs import (
     without_gradient,
 )
 from jaxreg._numerics.loops import repeat
-from jaxreg._numerics.tracing import trace
+from jaxreg._numerics.tracing import Traced, trace
 from jaxreg.nonlinear import batches, first_order, gradients, parameters
 from jaxreg.nonlinear.model import NonlinearFit, Solution, solution_of
 from jaxreg.nonlinear.parameters import Layout, OfVector
@@ -163,10 +164,31 @@ def prepare(
     contract = f"model(params, x) must map one row x of shape ({p},) to one number"
     traced = trace(OfVector(model, layout), ((layout.size,), (p,)), dtype, contract)
     penalty = parameters.penalty_of(layout, start, l1, l2, bounds, fixed, dtype)
+    if traced.program.has_computed_indices:
+        _check_indices(traced, jnp.clip(start, penalty.lower, penalty.upper), X, weights, contract)
     task = Task(
         traced, losses.as_loss(loss, dtype), as_scale(scale), max_iter, penalty.has_corners()
     )
     return task, Case(X, y, weights, start, penalty)
+
+
+def _check_indices(model: Traced, start: Any, X: Any, weights: Any, contract: str) -> None:
+    """Name a row at which every fit reads outside an array. Under `jit`, the status must do."""
+    is_outside = _reads_outside(*without_gradient((model, start, X, weights)))
+    if not is_traced(is_outside) and is_outside.any():
+        raise OutOfBoundsError(
+            f"{contract}, but at row {is_outside.argmax()} an index that it computes is out of "
+            "bounds. Correct the index or the row, or read with .at[index].get(mode='clip')."
+        )
+
+
+@compiled
+def _reads_outside(model: Traced, start: Array, X: Array, weights: Array) -> Array:
+    def of_row(theta: Array, x: Array) -> Array:
+        return jnp.isnan(model(theta, x)) & ~jnp.isnan(model.clamped(theta, x))
+
+    is_outside = jnp.vectorize(of_row, signature="(k),(p)->()")(start[..., None, :], X)
+    return (is_outside & (weights > 0)).reshape(-1, X.shape[-2]).all(axis=0)
 
 
 def solve(task: Task, case: Case) -> Solution:
