@@ -9,6 +9,7 @@ from jaxreg._numerics import tiles
 from jaxreg._numerics.sharding import Peers
 
 _DIGIT_BITS = 4
+_MANY_RANKS = 1024  # For more, the counts of a digit's 15 values cost more than further rounds.
 
 
 def ascending(values: Array) -> Array:
@@ -36,15 +37,16 @@ class Ranked(NamedTuple):
         if not self.peers.exist:
             return self.own[ranks]
         integer, n_bits = self.keys.dtype, 8 * self.keys.dtype.itemsize
-        digits = lax.iota(integer, 1 << _DIGIT_BITS)[1:]
+        digit_bits = _DIGIT_BITS if ranks.size <= _MANY_RANKS else 1
+        digits = lax.iota(integer, 1 << digit_bits)[1:]
 
         def add_digit(number: Array, key: Array) -> Array:
-            shift = (n_bits - _DIGIT_BITS * (number + 1)).astype(integer)
+            shift = (n_bits - digit_bits * (number + 1)).astype(integer)
             n_below = self.peers.sum(_search(self.keys, key[..., None] + (digits << shift), "left"))
             return key + (jnp.sum(n_below <= ranks[..., None], axis=-1, dtype=integer) << shift)
 
         least = jnp.full(ranks.shape, jnp.iinfo(integer).min, integer)
-        key = lax.fori_loop(jnp.int32(0), jnp.int32(n_bits // _DIGIT_BITS), add_digit, least)
+        key = lax.fori_loop(jnp.int32(0), jnp.int32(n_bits // digit_bits), add_digit, least)
         return _from_keys(key, self.own.dtype)
 
     def locate(self, ranks: Array) -> tuple[Array, Array]:

@@ -127,10 +127,9 @@ class RegressionTreeCV(SingleTree):
         results = map_in_order(lambda task: task(), tasks, self.n_jobs)
 
         cells: dict[Limits, _Cell] = {}
-        total_weight = np.asarray(sample.weights).sum()
         for sharing in by_leaf.values():
             grown, *folds = itertools.islice(results, 1 + len(splits))
-            tables = _tabulate(grown.tree, folds, total_weight, sharing)
+            tables = _tabulate(grown.tree, folds, sharing)
             cells |= {
                 limits: _Cell(limits, grown, table)
                 for limits, table in zip(sharing, tables, strict=True)
@@ -158,9 +157,7 @@ def _loosest(cells: list[Limits]) -> Limits:
     return Limits(min(cp), max(max_depth), min(min_split), min(min_leaf))
 
 
-def _tabulate(
-    tree: Tree, folds: list[Fold], total_weight: Any, cells: list[Limits]
-) -> list[CpTable]:
+def _tabulate(tree: Tree, folds: list[Fold], cells: list[Limits]) -> list[CpTable]:
     """Each cell's table. Cells whose limits remove the same splits get the same one."""
     outlines = [validation.outline(tree), *(fold.outline for fold in folds)]
     size = max(round_up(max(int(o.shape.n_nodes) for o in outlines)), _SMALLEST_OUTLINE)
@@ -171,7 +168,7 @@ def _tabulate(
     keys = [(np.sum(counts < cell.min_split), np.sum(depths >= cell.max_depth)) for cell in cells]
     tables = {
         key: validation.table_within_limits(
-            whole, tree.cp, tree.status, stacked, total_weight, cell.min_split, cell.max_depth
+            whole, tree.cp, tree.status, stacked, cell.min_split, cell.max_depth
         )
         for key, cell in dict(zip(keys, cells, strict=True)).items()
     }

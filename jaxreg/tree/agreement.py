@@ -34,9 +34,9 @@ def best_level_sets(
 ) -> tuple[Array, Array]:
     """Send each level where most of its weight went. Returns the sides and the agreement."""
     left, right = (side[..., : layout.n_level_strips] for side in (left, right))
-    lean = right.real - left.real
+    lean = _excess(right.real, left.real)
     # A tied level joins the heavier child, and failing that the one with the higher mean.
-    overall = _column_sums(layout, fold_strips(jnp.add, lean))
+    overall = _excess(*(_column_sums(layout, fold_strips(jnp.add, s.real)) for s in (right, left)))
     default = jnp.where(overall == 0, right_is_higher[:, None], overall > 0)
     goes_right = jnp.where(lean == 0, default[:, None, layout.column[: lean.shape[-1]]], lean > 0)
     agreeing, disagreeing = (
@@ -98,6 +98,12 @@ def best_surrogates(
     if level_agreement is not None:
         has_cut &= ~jnp.asarray(layout.categorical)[column]
     return Imitations(chosen, below * has_cut, above * has_cut, has_cut & (choice & 1 == 1))
+
+
+def _excess(weight: Array, other: Array) -> Array:
+    """Their difference, or 0 if it is only rounding, which the unit of the weights would decide."""
+    difference = weight - other
+    return jnp.where(jnp.abs(difference) > sum_tolerance(weight.dtype) * weight, difference, 0)
 
 
 def _signed(left: Array, right: Array) -> Array:

@@ -6,6 +6,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -80,9 +81,10 @@ def bin(
     """Bin X once, for any number of trees.
 
     A numeric column with at most `max_bins` distinct values gives each its own bin; any other
-    gets bins of about equal row counts. `None` sets no limit. `"auto"` sets none up to 4,096
-    rows and 256 above. Rows of weight 0 place no bin edge. `n_levels` has one entry per column:
-    the number of levels of a column of codes 0, 1, ..., or 0 for a numeric one. NaN is a gap.
+    gets bins that are narrow in the tails, around repeated values and where values lie far
+    apart. `None` sets no limit. `"auto"` sets none up to 4,096 rows and 256 above. Rows of weight
+    0 place no bin edge. `n_levels` has one entry per column: the number of levels of a column of
+    codes 0, 1, ..., or 0 for a numeric one or for the codes of ordered levels. NaN is a gap.
 
     Called outside `jit`, it sizes the histograms to the data, which makes fits faster.
     """
@@ -90,17 +92,14 @@ def bin(
     n_rows, n_columns = X.shape
     levels = _checked_levels(n_levels, n_columns)
     used = np.ones(n_rows, bool) if weights is None else _positive(weights, n_rows)
-    has_gaps = is_traced(X) or bool(
-        np.isnan(np.min(np.asarray(X))) if is_on_host(X) else jnp.isnan(X).any()
-    )
-    return bin_checked(X, used, levels, max_bins, has_gaps)
+    return bin_checked(X, used, levels, max_bins, _may_have_gaps(X))
 
 
 def bin_checked(
     X: Any, used: Any, levels: tuple[int, ...], max_bins: MaxBins, has_gaps: bool
 ) -> Binned:
     n_rows, n_columns = X.shape
-    limit = _bin_limit(max_bins, n_rows if is_traced(used) else int(used.sum()), n_rows)
+    limit = _bin_limit(max_bins, n_rows if is_traced(used) else _count(used), n_rows)
     numeric = np.flatnonzero(np.array(levels) == 0)
     edges = find_edges(X, used, numeric, limit)
     n_bins = np.zeros(n_columns, int)
@@ -116,7 +115,25 @@ def bin_checked(
 
 def _positive(weights: Any, n_rows: int) -> Any:
     checked = as_row_values(weights, "weights", n_rows)
-    return np.asarray(weights) > 0 if is_on_host(weights) else checked > 0
+    if is_on_host(weights):
+        return np.asarray(weights) > 0
+    with jax.ensure_compile_time_eval():
+        return checked > 0
+
+
+def _count(used: Any) -> int:
+    with jax.ensure_compile_time_eval():
+        return int(used.sum())
+
+
+def _may_have_gaps(X: Array) -> bool:
+    if is_traced(X):
+        return True
+    if is_on_host(X):
+        return bool(np.isnan(np.min(np.asarray(X))))
+    # Inside a caller's `jit` or `scan`, JAX would trace even this work on a concrete array.
+    with jax.ensure_compile_time_eval():
+        return bool(jnp.isnan(X).any())
 
 
 def _checked_levels(n_levels: Sequence[int | None] | None, n_columns: int) -> tuple[int, ...]:

@@ -16,7 +16,8 @@ from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import round_up, take
 from jaxreg._numerics.inputs import as_target, check_choice, is_traced
 from jaxreg._numerics.loops import discrete
-from jaxreg._numerics.precision import binary_scale, weighted_deviation
+from jaxreg._numerics.precision import binary_scale, sum_tolerance, weighted_deviation
+from jaxreg._numerics.sharding import Peers, mesh_of
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg.tree import binning, level_order, moments, shards
 from jaxreg.tree.binning import Binned, MaxBins
@@ -130,7 +131,8 @@ def make_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Limit
 
 def without_idle_steps(limits: Limits) -> Limits:
     """Leave pruning and row counting out of the program where they are known to do nothing."""
-    cp, min_leaf = (None if is_traced(value) else value for value in (limits.cp, limits.min_leaf))
+    # In NumPy, since inside a caller's `jit` or `scan` JAX traces even work on concrete arrays.
+    cp, min_leaf = (None if is_traced(v) else np.asarray(v) for v in (limits.cp, limits.min_leaf))
     return limits._replace(
         cp=None if cp == 0 else limits.cp, min_leaf=None if min_leaf in (0, 1) else limits.min_leaf
     )
@@ -149,7 +151,7 @@ def make_plan(
         if not is_traced(limits.min_leaf):
             most = min(most, round_up(most // max(int(limits.min_leaf), 1)))
         if not is_traced(limits.max_depth):
-            most = min(most, 2 << int(np.clip(limits.max_depth, 0, 30)))
+            most = min(most, 2 << int(np.clip(np.asarray(limits.max_depth), 0, 30)))
         max_nodes = min(2 * n_rows, max(most, _FIXED_NODES))
     elif not isinstance(max_nodes, Integral) or max_nodes < 1:
         raise ValueError(f"max_nodes={max_nodes!r} is invalid. Give a positive integer.")
@@ -191,8 +193,8 @@ def grow(
     )
     used = (weights > 0) & (status == Status.OK)
     y, weights = jnp.where(used, y, 0), jnp.where(used, weights, 0)
-    y_unit, weight_unit = binary_scale(y), binary_scale(weights)
-    y, weights = y / y_unit, weights / weight_unit
+    y_unit, (weights, weight_unit) = binary_scale(y), _in_own_unit(weights)
+    y = y / y_unit
 
     level_codes = level_rank = None
     if bins.layout.categorical.any() and not plan.order_at_nodes:
@@ -205,7 +207,8 @@ def grow(
         None if limits.min_leaf is None else jnp.maximum(limits.min_leaf, 1).astype(jnp.int32)
     )
     min_split = jnp.maximum(limits.min_split, 2 if min_leaf is None else 2 * min_leaf)
-    problem = Problem(bins, lax.complex(weights, y), min_leaf, min_sse, seed)
+    peers = Peers.over(mesh_of(bins.codes))
+    problem = Problem(bins, lax.complex(weights, y), min_leaf, min_sse, seed, peers)
     skeleton, (weight, mean, sse, gain) = shards.grow(
         problem, used, min_split, limits.max_depth, plan
     )
@@ -227,6 +230,20 @@ def grow(
     return Grown(tree if limits.cp is None else tree.prune(cp), skeleton.rows, level_codes)
 
 
+def _in_own_unit(weights: Array) -> tuple[Array, Array]:
+    """The weights over a unit that brings them near 1 or below, and that unit.
+
+    Simple multiples of the lightest weight become short binary fractions. Their sums are exact,
+    so that levels and sides that tie in one unit tie in every other.
+    """
+    weights, number = lax.stop_gradient(weights), jnp.finfo(weights.dtype)
+    lightest = jnp.min(jnp.where(weights > 0, weights, weights.max()))
+    unit = binary_scale(weights) * jnp.where(lightest > 0, 2 * jnp.frexp(lightest)[0], 1)
+    weights = weights / unit
+    short = lax.reduce_precision(weights, number.nexp, number.nmant // 3)
+    return jnp.where(jnp.abs(weights - short) <= 4 * number.eps * short, short, weights), unit
+
+
 def _router(
     bins: Binned,
     skeleton: Skeleton,
@@ -244,6 +261,8 @@ def _router(
     # rpart's last resort counts rows, and stays at the node when they tie.
     size = skeleton.count if missing == "surrogate" else weight
     lean = take(size, jnp.minimum(child + 1, len(child) - 1)) - take(size, child)
+    if missing != "surrogate":
+        lean = jnp.where(jnp.abs(lean) > sum_tolerance(weight.dtype) * weight, lean, 0)
     last_resort = jnp.where(lean > 0, RIGHT, LEFT)
     if missing != "majority":
         last_resort = jnp.where((lean == 0) | (missing == "stop"), UNDECIDED, last_resort)
@@ -264,7 +283,7 @@ def complete(grown: Grown, bins: Binned, weights: Array, *, plan: Plan, missing:
         grown.tree,
         bins,
         grown.rows,
-        weights / binary_scale(weights),
+        _in_own_unit(weights)[0],
         with_levels=plan.order_at_nodes,
         with_surrogates=missing == "surrogate",
         tiles=plan.tiles,

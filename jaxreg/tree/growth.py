@@ -11,7 +11,6 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, put_where, round_up, running_count, take
 from jaxreg._numerics.loops import for_each_tile
-from jaxreg._numerics.sharding import Peers
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree import histogram_search, pairwise_search, subtraction
 from jaxreg.tree.histograms import local_layout
@@ -82,7 +81,7 @@ def batch_size(budget: int, cost: int, most_nodes: int) -> int:
 def _searches(problem: Problem, n_rows: int, plan: Plan) -> list[_Search]:
     """The search for each range of node sizes, smallest first."""
     layout, searches = problem.bins.layout, []
-    smallest, is_shard = 2, Peers.here().exist
+    smallest, is_shard = 2, problem.peers.exist
 
     def add(most_rows: int, budget: int, cost: int, split_nodes: Callable[..., Any]) -> None:
         nonlocal smallest
@@ -192,7 +191,7 @@ class _Grower:
         node = current.nodes(state.queues, index)
         start, count, _, depth = take(state.table, node).T
         split = Split(*take(state.found, node).T)
-        wanted = live & (Peers.here().sum(split.n_left) > 0)
+        wanted = live & (self.problem.peers.sum(split.n_left) > 0)
         left = state.n_nodes + 2 * running_count(wanted)
         made = wanted & (left + 2 <= self.plan.max_nodes)
         is_right = arange(2)
@@ -206,7 +205,7 @@ class _Grower:
             child=put_where(state.child, node, left, made),
             n_nodes=state.n_nodes + 2 * made.sum(dtype=jnp.int32),
         )
-        return self.enqueue(state, children, Peers.here().sum(counts), goes_on[:, None])
+        return self.enqueue(state, children, self.problem.peers.sum(counts), goes_on[:, None])
 
 
 def grow(
@@ -216,7 +215,7 @@ def grow(
 
     On a shard, slices and `n_left` are of its own rows, and all else is common.
     """
-    peers = Peers.here()
+    peers = problem.peers
     n_rows = len(rows) * peers.size
     searches = _searches(problem, max(n_rows, 2), plan)
     grower = _Grower(problem, searches, min_split, max_depth, plan)

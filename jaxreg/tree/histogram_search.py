@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take, take_flat
-from jaxreg._numerics.sharding import Peers
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree import histograms, splits, subtraction
 from jaxreg.tree.histograms import Cells, Histograms
@@ -34,7 +33,7 @@ def split_nodes(
     rows, nodes, paired = batch
     divided, kept = workspace
     cells = histograms.cells_for(problem.bins, rows, nodes, size)
-    whole_nodes = Peers.here().sum(nodes)
+    whole_nodes = problem.peers.sum(nodes)
     seeds = splits.node_seeds(problem, whole_nodes)
     columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
     # A long table's large nodes repay longer steps.
@@ -56,7 +55,9 @@ def split_nodes(
     state = divided, jnp.zeros_like(nodes.count), jnp.full((len(feature), 3), -splits.NO_CODE)
     rows_per_step = tiles.rows if kept is None else 2 * stride * tiles.rows
     divided, n_left, edges = for_each_chunk(rows, splitting, rows_per_step, step, state)
-    return splits.make_split(nodes, feature, cut, n_left, edges), Workspace(divided, kept)
+    return splits.make_split(problem.peers, nodes, feature, cut, n_left, edges), Workspace(
+        divided, kept
+    )
 
 
 def _order_levels(layout: Layout, filled: Histograms) -> tuple[Histograms, Array]:

@@ -18,7 +18,6 @@ from jaxreg._numerics.indexing import (
     take,
     take_flat,
 )
-from jaxreg._numerics.sharding import Peers
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk, whole_nodes
@@ -180,7 +179,7 @@ def fill(
 
     empty = Histograms.zeros(problem, cells.layout, n_nodes)
     state = jax.tree.map(jnp.ravel, (empty.packed, empty.count)), empty.moments
-    flat, moments = Peers.here().sum(for_each_chunk(rows, nodes, rows_per_step, add_chunks, state))
+    flat, moments = problem.peers.sum(for_each_chunk(rows, nodes, rows_per_step, add_chunks, state))
     packed, count = jax.tree.map(lambda h: h.reshape(n_nodes, STRIP, -1), flat)
     return Histograms(packed, count, moments, origin)
 

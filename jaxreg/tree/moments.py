@@ -21,7 +21,7 @@ class Moments(NamedTuple):
     gain: Array  # the fall in SSE from the node's split
 
 
-def node_moments(shape: Shape, nodes: Slices, target: Array) -> Moments:
+def node_moments(shape: Shape, nodes: Slices, target: Array, peers: Peers) -> Moments:
     """Sum the leaves and merge upward. `target` is complex(weight, y), in the rows' final order.
 
     A mean is kept as the y of its node's first row plus a remainder, so a constant leaf is exact
@@ -42,7 +42,6 @@ def node_moments(shape: Shape, nodes: Slices, target: Array) -> Moments:
         own = take(leaf, take(nodes.start, node))
         return take(origin, own), *take(sums, own).T
 
-    peers = Peers.here()
     if peers.exist:
         own, weight, total, squares = of_leaves(arange(len(is_leaf)))
         common = peers.first(own, is_leaf)

@@ -60,7 +60,7 @@ def split_nodes(
 
     left = splits.goes_left(chunks, cut, keys, is_gap)
     edges = splits.boundary(chunks, left, keys, is_gap)
-    split = splits.make_split(nodes, feature, cut, left.sum(axis=1), edges)
+    split = splits.make_split(problem.peers, nodes, feature, cut, left.sum(axis=1), edges)
     divided = divide(workspace.divided, nodes, chunks, left, chunks.done)
     return split, workspace._replace(divided=divided)
 

@@ -41,6 +41,7 @@ def complete_rules(
     with_levels: bool,
     with_surrogates: bool,
     tiles: Tiles,
+    peers: Peers,
 ) -> Tree:
     """Fill in `level_sides` and `surrogates`. `rows` are in the order that growth left them."""
     # A surrogate needs two rows on each side.
@@ -49,7 +50,6 @@ def complete_rules(
         wanted |= take(jnp.asarray(bins.layout.categorical), tree.router.feature)
     wanted &= tree.router.child > 0
     tables = _empty_tables(tree, with_levels, with_surrogates)
-    peers = Peers.here()
     smallest, n_rows = 2, len(rows) * peers.size
     for size in (None,) if peers.exist else (STRIP, *local_sizes(bins.layout, False), None):
         if smallest > n_rows:
@@ -58,7 +58,7 @@ def complete_rules(
         fits = (tree.nodes.count >= smallest) & (tree.nodes.count < (size or n_rows + 1))
         queue, n_queued = true_positions(wanted & fits)
         batch = batch_size(tiles.histogram_cells // 4, layout.n_cells, n_rows // smallest)
-        step = partial(_complete_batch, tree, bins, rows, weights, queue, size, tiles)
+        step = partial(_complete_batch, tree, bins, rows, weights, queue, size, tiles, peers)
         tables = for_each_tile(n_queued, batch, step, tables)
         smallest = size or smallest
     return replace(tree, router=replace(tree.router, surrogates=tables[0], level_sides=tables[1]))
@@ -89,6 +89,7 @@ def _complete_batch(
     queue: Array,
     size: int | None,
     tiles: Tiles,
+    peers: Peers,
     index: Array,
     live: Array,
     tables: _Tables,
@@ -103,7 +104,7 @@ def _complete_batch(
         first, middle, end = jnp.searchsorted(rows[:, 1], ends).astype(jnp.int32)
         rows, nodes, n_left = rows[:, 0], Slices(first, end - first), middle - first
     cells = histograms.cells_for(bins, rows, nodes, size)
-    left, right = _fill_sides(bins, cells, rows, weights, nodes, feature, n_left, tiles)
+    left, right = _fill_sides(bins, cells, rows, weights, nodes, feature, n_left, tiles, peers)
     decode = histograms.decoder(bins, cells, rows, nodes, size)
 
     layout, columns, level_agreement = cells.layout, feature[:, None], None
@@ -133,6 +134,7 @@ def _fill_sides(
     feature: Array,
     n_left: Array,
     tiles: Tiles,
+    peers: Peers,
 ) -> tuple[Array, Array]:
     """complex(weight, count) per cell of the rows sent left and of those sent right, gaps aside."""
     layout = cells.layout
@@ -148,7 +150,7 @@ def _fill_sides(
 
     flat = jnp.zeros(2 * len(feature) * layout.n_cells, jnp.result_type(weights, 1j))
     flat = for_each_chunk(rows, nodes, tiles.table_values // bins.shape[1], add_chunks, flat)
-    sides = Peers.here().sum(flat).reshape(2, len(feature), STRIP, layout.n_strips)
+    sides = peers.sum(flat).reshape(2, len(feature), STRIP, layout.n_strips)
     if layout.has_gaps:
         sides = sides.at[:, :, 0].set(sides[:, :, 0] * (layout.place > 0))
     return sides[0], sides[1]

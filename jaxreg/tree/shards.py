@@ -29,15 +29,16 @@ def grow(
     problem: Problem, used: Array, min_split: Array, max_depth: Array, plan: Plan
 ) -> tuple[Skeleton, Moments]:
     """From shards, the skeleton's `rows` have a second column: where each one's leaf starts."""
+    peers = problem.peers
 
     def of_shard(
-        problem: Problem, used: Array, min_split: Array, max_depth: Array
+        arrays: tuple[Any, ...], used: Array, min_split: Array, max_depth: Array
     ) -> tuple[Skeleton, Moments]:
-        (rows, n_used), peers = true_positions(used), Peers.here()
+        problem, (rows, n_used) = Problem._make((*arrays, peers)), true_positions(used)
         skeleton = growth.grow(problem, rows, n_used, min_split, max_depth, plan)
         shape = Shape(skeleton.child, skeleton.parent, skeleton.depth, skeleton.n_nodes)
         own, rows = Slices(skeleton.start, skeleton.count), skeleton.rows
-        found = moments.node_moments(shape, own, take(problem.target, rows))
+        found = moments.node_moments(shape, own, take(problem.target, rows), peers)
         if not peers.exist:
             return skeleton, found
         start, count, n_left = peers.sum((*own, skeleton.split.n_left))
@@ -47,13 +48,14 @@ def grow(
         split = skeleton.split._replace(n_left=n_left)
         return skeleton._replace(rows=rows, start=start, count=count, split=split), found
 
-    inputs = Problem(_placement(problem.bins), SPLIT, WHOLE, WHOLE, WHOLE), SPLIT, WHOLE, WHOLE
+    inputs = (_placement(problem.bins), SPLIT, WHOLE, WHOLE, WHOLE), SPLIT, WHOLE, WHOLE
     outputs = Skeleton(SPLIT, *[WHOLE] * (len(Skeleton._fields) - 1)), WHOLE
     run = on_shards(of_shard, mesh_of(problem.bins.codes), inputs, outputs)
-    return run(problem, used, min_split, max_depth)
+    return run(problem[:-1], used, min_split, max_depth)
 
 
 def complete_rules(tree: Tree, bins: Binned, rows: Array, weights: Array, **settings: Any) -> Tree:
     inputs = WHOLE, _placement(bins), SPLIT, SPLIT
-    run = on_shards(partial(rules.complete_rules, **settings), mesh_of(bins.codes), inputs, WHOLE)
+    peers = Peers.over(mesh := mesh_of(bins.codes))
+    run = on_shards(partial(rules.complete_rules, peers=peers, **settings), mesh, inputs, WHOLE)
     return run(tree, bins, rows, weights)

@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     min_leaf: Array | None  # None spares counting rows, when one row is enough
     min_sse: Array  # a node with no more than this cannot pay for a split
     seed: Array | None
+    peers: Peers  # the devices that hold the other rows
 
 
 class Batch(NamedTuple):
@@ -90,7 +91,7 @@ def residuals(problem: Problem, chunks: Chunks, origin: Array) -> tuple[Array, A
 
 def origins(problem: Problem, rows: Array, nodes: Slices) -> Array:
     own = take(problem.target, take(rows, nodes.start)).imag
-    return Peers.here().first(own, nodes.count > 0)
+    return problem.peers.first(own, nodes.count > 0)
 
 
 def merit(left: Sums, node: Sums, min_leaf: Array | None) -> Array:
@@ -177,8 +178,9 @@ def boundary(chunks: Chunks, left: Array, codes: Array, is_gap: Array) -> Array:
     return jnp.stack([below.max(1), -above.min(1), is_gap.any(1).astype(jnp.int32)], axis=1)
 
 
-def make_split(nodes: Slices, feature: Array, cut: Cut, n_left: Array, edges: Array) -> Split:
-    peers = Peers.here()
+def make_split(
+    peers: Peers, nodes: Slices, feature: Array, cut: Cut, n_left: Array, edges: Array
+) -> Split:
     n_left = jnp.where(cut.worthwhile & (peers.sum(nodes.count - n_left) > 0), n_left, 0)
     edges = peers.max(edges)
     fields = n_left, feature, edges[:, 0], -edges[:, 1], edges[:, 2], cut.gaps_right, cut.exhausted

@@ -26,7 +26,8 @@ class CpTable(Record):
     """One row per subtree, smallest first. The first `n_rows` are in use; the rest repeat the last.
 
     A row's tree is the best one from its own `cp` up to that of the row before. Errors are
-    relative to the root's. `xerror` and `xstd` are None without cross-validation.
+    relative to the root's. `xerror` and `xstd` are None without cross-validation. `xstd` is the
+    standard error of a weighted mean of losses e: sqrt(sum(w^2 (e - xerror)^2)) / sum(w).
     """
 
     cp: Array
@@ -60,13 +61,14 @@ class Outline(NamedTuple):
 class Fold(NamedTuple):
     """A tree grown without some rows, and its losses on them.
 
-    A loss e is a squared error over the variance of y. Pairs are sums of w e and w e^2.
+    A loss e is a squared error over the variance of y, and w is a row's share of all weight.
+    Losses come as the three sums of w e, w^2 e and w^2 e^2.
     """
 
     outline: Outline
-    change: Array  # (nodes, 2): what each split adds to the pair
+    change: Array  # (nodes, 3): what each split adds to the sums
     at_root: Array
-    held_out_weight: Array
+    held_out_weight: Array  # the sums of w and w^2
     cp_ratio: Array  # turns the whole tree's cp into this tree's
 
 
@@ -76,7 +78,7 @@ def outline(tree: Tree) -> Outline:
 
 def cp_table(tree: Tree) -> CpTable:
     """The exact weakest-link sequence from the root to `tree`."""
-    return table_within_limits(outline(tree), tree.cp, tree.status, None, None, 0, NO_LIMIT)
+    return table_within_limits(outline(tree), tree.cp, tree.status, None, 0, NO_LIMIT)
 
 
 def cross_validate_pruning(
@@ -109,7 +111,7 @@ def cross_validate_pruning(
     tree = fitting.fit(bins, y, weights=weights, cp=cp, **settings)
     scored, statuses = lax.map(run_fold, arange(n_folds))
     status = first_failure(tree.status, statuses)
-    table = table_within_limits(outline(tree), tree.cp, status, scored, weights.sum(), 0, NO_LIMIT)
+    table = table_within_limits(outline(tree), tree.cp, status, scored, 0, NO_LIMIT)
     return tree, table
 
 
@@ -125,19 +127,21 @@ def cp_ratio(y: Array, weights: Array, training: Array) -> Array:
 def score_fold(tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, ratio: Any) -> Fold:
     deviation = weighted_deviation(y, weights)
     unit = jnp.where(deviation > 0, deviation, 1)
+    share = held_out / weights.sum()
 
     def losses(node: Array) -> Array:
         loss = jnp.where(held_out > 0, (y - take(tree.mean, node)) / unit, 0) ** 2
-        return jnp.stack([held_out * loss, held_out * loss**2], axis=1)
+        return jnp.stack([share * loss, share**2 * loss, (share * loss) ** 2], axis=1)
 
     def climb(state: tuple[Array, Array]) -> tuple[Array, Array]:
         node, change = state
         parent = take(tree.nodes.parent, node)
         return parent, add_at(change, parent, losses(node) - losses(parent))
 
-    start = tree.apply(X, held_out > 0), jnp.zeros((len(tree.mean), 2), y.dtype)
+    start = tree.apply(X, held_out > 0), jnp.zeros((len(tree.mean), 3), y.dtype)
     root, change = lax.while_loop(lambda state: state[0].any(), climb, start)
-    return Fold(outline(tree), change, losses(root).sum(axis=0), held_out.sum(), ratio)
+    weight = jnp.stack([share.sum(), jnp.sum(share**2)])
+    return Fold(outline(tree), change, losses(root).sum(axis=0), weight, ratio)
 
 
 @partial(compiled, options=TREES)
@@ -147,7 +151,6 @@ def table_within_limits(
     floor: Array,
     status: Array,
     folds: Fold | None,
-    total_weight: Any,
     min_split: Any,
     max_depth: Any,
 ) -> CpTable:
@@ -168,11 +171,13 @@ def table_within_limits(
     typical = jnp.append(10 * cp[0], jnp.sqrt(cp[1:]) * jnp.sqrt(cp[:-1]))
     typical = typical[jnp.minimum(arange(len(cp)), n_rows - 1)]
     first_row = jnp.searchsorted(-typical, -points[1:] / folds.cp_ratio[:, None], side="right")
-    changes = jnp.zeros((len(cp), 2), cp.dtype).at[first_row].add(folds.change, mode="drop")
-    held_out = folds.held_out_weight.sum()
-    mean, mean_square = ((folds.at_root.sum(axis=0) + jnp.cumsum(changes, axis=0)) / held_out).T
+    changes = jnp.zeros((len(cp), 3), cp.dtype).at[first_row].add(folds.change, mode="drop")
+    weight, squared_weight = folds.held_out_weight.sum(axis=0)
+    total, cross, squares = (folds.at_root.sum(axis=0) + jnp.cumsum(changes, axis=0)).T
+    mean = total / weight
+    variance = jnp.maximum(squares - mean * (2 * cross - mean * squared_weight), 0) / weight**2
     # Rows that several splits hold out are no more evidence than once.
-    xstd = jnp.sqrt(jnp.maximum(mean_square - mean**2, 0) / jnp.minimum(held_out, total_weight))
+    xstd = jnp.sqrt(variance * jnp.maximum(weight, 1))
     return CpTable(cp, nsplit, rel_error, jnp.maximum(mean, 0), xstd, n_rows, status)
 
 
