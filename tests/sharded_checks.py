@@ -250,3 +250,35 @@ def test_fits_inside_a_callers_own_shard_map_stay_apart():
     )
     expected = [median_line(X[k : k + 100, :2], Y[k : k + 100])[0] for k in range(0, 400, 100)]
     assert_allclose(jax.jit(run)(rows, y), expected, rtol=1e-6)
+
+
+def test_trees_inside_a_callers_own_shard_map_stay_apart():
+    def fitted(X, y):
+        return tree.fit(X, y, max_bins=40, max_depth=3).predict(X)
+
+    rows, y, _ = devices.shard_rows(X[:400, :2], Y[:400])
+    split = jax.P("rows")
+    run = jax.shard_map(
+        fitted, mesh=rows.sharding.mesh, in_specs=split, out_specs=split, check_vma=False
+    )
+    expected = [fitted(X[k : k + 100, :2], Y[k : k + 100]) for k in range(0, 400, 100)]
+    assert_allclose(jax.jit(run)(rows, y), np.concatenate(expected))
+
+
+def stump(X, y, weights):
+    return tree.fit(X, y, weights=weights, **STUMP)
+
+
+# Settings that are concrete arrays, which a loop over members or folds must read as such.
+STUMP = {"cp": jnp.float32(0.01), "max_depth": jnp.int32(2), "missing": "majority"}
+RESAMPLED = {
+    "bag": lambda X, y, w: ensemble.bag(jax.random.key(0), stump, X, y, weights=w, n_models=2),
+    "stack": lambda X, y, w: ensemble.stack([stump] * 2, X, y, np.arange(400) % 2, weights=w),
+}
+
+
+@pytest.mark.parametrize("name", RESAMPLED)
+def test_trees_are_resampled_on_split_rows_outside_jit(name):
+    data = X[:400, :2], Y[:400], W[1200:1600]
+    found, expected = RESAMPLED[name](*devices.shard_rows(*data)), RESAMPLED[name](*data)
+    assert_allclose(found.predict(X[:50, :2]), expected.predict(X[:50, :2]), equal_nan=False)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import root_mean_squared_error
+from sklearn.tree import DecisionTreeRegressor
 
-from jaxreg import Status, ensemble
+from jaxreg import Status, ensemble, linear, tree
 from jaxreg.estimators import BaggedTrees
 from tests.conftest import REFIT_TOLERANCE
 
@@ -52,6 +55,56 @@ def test_the_bootstrap_is_uniform_and_ignores_padding():
     assert_allclose(counts.mean(axis=0), 1, atol=0.1)
     assert np.mean(counts == 0) == pytest.approx((39 / 40) ** 40, abs=0.01)
     assert_array_equal(draw(keys, jnp.tile(jnp.array([0.0, 1.0]), 40))[:, 1::2], counts)
+
+
+def heavy_tenth():
+    """Noise, in which a tenth of the rows have y = 1 and half of the weight."""
+    X, y = np.random.default_rng(0).random((1000, 5)), 1.0 * (np.arange(500) % 10 == 0)
+    return X[:500], y, 1 + 8 * y, X[500:]
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(500) // 10])
+def test_full_trees_follow_the_weights_further_than_scikit_learns(groups):
+    X, y, w, queries = heavy_tenth()
+    model = BaggedTrees(random_state=0).fit(X, y, w, groups)
+    # Rows drawn in proportion to their weights, with every tree given its counts.
+    drawn = np.random.default_rng(0).multinomial(500, w / w.sum(), 100)
+    peer = np.mean([DecisionTreeRegressor().fit(X, y, k).predict(queries) for k in drawn])
+    assert 0.19 < peer < model.predict(queries).mean() < 0.5
+    assert np.isfinite(model.oob_prediction_).all()
+    roots = BaggedTrees(max_depth=0, random_state=0).fit(X, y, w, groups)
+    assert roots.predict(queries[:1]) == pytest.approx(0.5, abs=0.02)  # Counted twice, it is 0.9.
+
+
+def test_one_wild_weight_does_not_take_the_whole_sample():
+    X, y = make_friedman1(500, 5, noise=1, random_state=0)
+    w = np.append(1e12, np.ones(299))
+    plain, weighted = (BaggedTrees(random_state=0).fit(X[:300], y[:300], v) for v in (None, w))
+    assert weighted.score(X[300:], y[300:]) > plain.score(X[300:], y[300:]) - 0.05
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(50) // 5])
+def test_draws_by_weight_are_unbiased_and_have_an_exact_gradient(x64, groups):
+    rng = np.random.default_rng(0)
+    X, y, w = np.zeros((50, 1)), rng.normal(size=50), rng.lognormal(size=50) * (np.arange(50) > 3)
+    bag = partial(ensemble.bag, jax.random.key(0), fit_mean, X, y, groups=groups, by_weight=True)
+    given = np.asarray(bag(weights=w, n_models=4000).models.weights)
+    assert (np.abs(given.mean(axis=0) - w) <= 4 * given.std(axis=0) / 4000**0.5).all()
+    presence = (given > 0).mean(axis=0)
+    assert presence[np.argmax(w)] > 5 * presence[4:][np.argmin(w[4:])]
+
+    mean = jax.jit(lambda w: bag(weights=w, n_models=20).predict(X)[0])
+    step = 1e-7 * w * rng.normal(size=50)
+    assert_allclose(jax.grad(mean)(w) @ step, (mean(w + step) - mean(w - step)) / 2, rtol=1e-5)
+    assert_allclose(mean(1e-9 * w), mean(w))
+
+
+@pytest.mark.exhaustive
+def test_the_core_draws_by_weight_for_trees_and_not_for_lines(x64):
+    X, y, w, queries = heavy_tenth()
+    bag = partial(ensemble.bag, jax.random.key(0), X=X, y=y, weights=w, n_models=40)
+    assert 0.23 < bag(tree.fit_unpruned).predict(queries).mean() < 0.5
+    assert_array_equal(bag(linear.fit).models.coef, bag(linear.fit, by_weight=False).models.coef)
 
 
 def test_rows_that_every_tree_saw_are_left_out():

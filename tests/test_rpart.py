@@ -44,9 +44,12 @@ def test_tree_table_and_cross_validation(name):
 
     tuned = RegressionTreeCV(cv=PredefinedSplit(CASES[name]["params"]["fold_ids"]), **settings)
     difference = tuned.fit(*training).cp_table_ - pd.DataFrame(expected["cp_table"])
+    if training[2] is None:
+        assert tuned.get_n_leaves() == expected["nsplit_1se"] + 1
+    else:  # rpart's xstd reads weights as frequencies.
+        difference.pop("xstd")
     # rpart only approximates the pruning of its fold trees, which can move one row.
     assert (difference.abs().max(axis=1) > 1e-9).sum() <= 1
-    assert tuned.get_n_leaves() == expected["nsplit_1se"] + 1
     assert (
         tuned.set_params(select="min").fit(*training).get_n_leaves() == expected["nsplit_min"] + 1
     )

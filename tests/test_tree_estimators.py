@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, RepeatedKFold
+from sklearn.model_selection import GroupKFold, PredefinedSplit, RepeatedKFold
 
 from jaxreg import tree
 from jaxreg.estimators import BaggedTrees, RegressionTree, RegressionTreeCV
@@ -155,3 +155,48 @@ def test_surrogates_that_are_found_late_are_those_of_the_core(x64):
     assert_allclose(pruned.predict(gaps), expected.prune(0.02).predict(gaps))
     for one in (model, copied):
         assert_allclose(one.predict(gaps), expected.predict(gaps))
+
+
+@pytest.mark.parametrize("unit", [1 / 200, 1000, 1e-12, 1e12])
+@pytest.mark.parametrize("weights", [np.ones(200), 1 + np.arange(200) % 3], ids=["equal", "whole"])
+def test_the_unit_of_the_weights_changes_no_output(timber, weights, unit):
+    X, y = timber
+    y = np.round(y / 20)  # Few values make many ties.
+    gaps = X.assign(area=X["area"].where(X["age"] > 8), wood=X["wood"].where(X["age"] < 16))
+    one, other = (
+        RegressionTreeCV(max_depth=[2, 30]).fit(X, y, w) for w in (weights, unit * weights)
+    )
+    assert_allclose(other.cp_table_, one.cp_table_, rtol=1e-9)
+    assert_allclose(other.grid_, one.grid_, rtol=1e-9)
+    assert_allclose(other.predict(gaps), one.predict(gaps), atol=1e-12)
+    assert_allclose(other.nodes_["weight"], unit * one.nodes_["weight"])
+    one, other = (BaggedTrees(20, random_state=0).fit(X, y, w) for w in (weights, unit * weights))
+    assert_allclose(other.predict(gaps), one.predict(gaps), atol=1e-12)
+    assert_allclose(other.oob_curve_, one.oob_curve_)
+    assert_allclose(other.oob_permutation_importance(), one.oob_permutation_importance())
+    assert_array_equal(other.predict_interval(gaps), one.predict_interval(gaps))
+
+
+def test_xstd_is_the_standard_error_of_a_weighted_mean(timber):
+    X, y = timber
+    w, folds = np.random.default_rng(0).exponential(size=200), np.arange(200) % 4
+    root = RegressionTreeCV(cv=PredefinedSplit(folds)).fit(X, y, w).cp_table_.iloc[0]
+    means = np.array([np.average(y, weights=w * (folds != k)) for k in range(4)])
+    loss = (y - means[folds]) ** 2 / np.cov(y, aweights=w, bias=True)
+    assert root["xerror"] == pytest.approx(np.average(loss, weights=w))
+    assert root["xstd"] == pytest.approx(np.linalg.norm(w * (loss - root["xerror"])) / w.sum())
+
+
+def test_ordered_levels_keep_their_order():
+    labels = ["small", "medium", "large"]
+    X = pd.DataFrame({"size": pd.Categorical(labels * 30, labels, ordered=True)})
+    y = np.tile([0.0, 10, 1], 30)
+    model = RegressionTree(max_depth=1).fit(X, y)
+    assert model.nodes_["rule"].tolist() == ["root", "size in {small}", "size in {medium, large}"]
+    assert model.nodes_["levels"].tolist()[1:] == [("small",), ("medium", "large")]
+    for one in (model, RegressionTreeCV(max_depth=1, select="min").fit(X, y)):
+        assert_allclose(one.predict(pd.DataFrame({"size": labels})), [0, 5.5, 5.5])
+    forest = BaggedTrees(max_depth=1, random_state=0).fit(X, y).predict(X[:3])
+    assert forest[1] < 7  # Without the order, every tree would give 10.
+    unordered = X.assign(size=X["size"].cat.as_unordered())
+    assert_allclose(model.fit(unordered, y).predict(X[:3]), [0.5, 10, 0.5])

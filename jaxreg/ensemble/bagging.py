@@ -11,14 +11,17 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxreg._numerics.compiling import ONE_CORE, compiled, materialize
-from jaxreg._numerics.indexing import add_at, arange, take, true_positions
+from jaxreg._numerics.compiling import ONE_CORE, compiled
+from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_model_input, as_target
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import group_numbers
-from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
+from jaxreg._numerics.sharding import WHOLE, on_shards
 from jaxreg._numerics.status import data_status, first_failure
+from jaxreg.ensemble.bootstrap import Population, draw_rates, member_keys, member_sample
+from jaxreg.kernel import KernelFit
+from jaxreg.tree import Tree
 
 
 class OutOfBag(NamedTuple):
@@ -67,6 +70,7 @@ def bag(
     weights: Any = None,
     n_models: int = 100,
     groups: Any = None,
+    by_weight: bool | None = None,
     devices: Any = None,
 ) -> Bagged:
     """Call `fit(X, y, weights=...)` on `n_models` bootstrap samples and average the results.
@@ -75,17 +79,29 @@ def bag(
     with a `key` argument gets one of its own. For trees, pass `tree.fit_unpruned` and
     `tree.bin(X)`, so that all members share one set of bins. With `groups`, one label per row,
     whole groups are drawn. With `devices`, each fits its share of the members.
+
+    A tree or a fit to nearest neighbours can rest on one row, whose weight then cancels. For
+    these, rows are drawn in proportion to their weights, and the weights that a member gets are
+    lowered to match. `by_weight` says whether to do so for any other fit.
     """
     if not isinstance(n_models, int | np.integer) or n_models < 1:
         raise ValueError(f"n_models={n_models!r} is invalid. Give a positive integer.")
     X = as_model_input(X)
-    y, weights = as_target(y, weights, X.shape[0])
+    is_weighted, (y, weights) = weights is not None, as_target(y, weights, X.shape[0])
+    if is_weighted and by_weight is None:
+        options = _if_accepted(fit, key=key)
+        by_weight = _follows_single_rows(
+            jax.eval_shape(lambda weights: fit(X, y, weights=weights, **options), weights)
+        )
+    rates = draw_rates(weights) if is_weighted and by_weight else None
     groups = None if groups is None else group_numbers(groups, len(y))[0]
     mesh = None if devices is None else Mesh(np.ravel(devices), ("models",))
     keys = member_keys(key, arange(n_models + (0 if mesh is None else -n_models % mesh.size)))
     each = PartitionSpec("models")
     run = on_shards(lambda keys, data: fit_members(keys, fit, *data), mesh, (each, WHOLE), each)
-    members = (run if mesh is None else jax.jit(run))(keys, (X, y, weights, groups))
+    members = (run if mesh is None else jax.jit(run))(
+        keys, (X, y, Population(weights, groups, rates))
+    )
     models, predictions, unseen = jax.tree.map(lambda stacked: stacked[:n_models], members)
     out_of_bag, curve = add_members(no_members(len(y), y.dtype), predictions, unseen, y, weights)
     return Bagged(
@@ -93,57 +109,19 @@ def bag(
     )
 
 
-def member_keys(key: Array, numbers: Array) -> Array:
-    """A member's key depends on its number alone, so members can be fitted in any groups."""
-    return jax.vmap(lambda number: jax.random.fold_in(key, number))(numbers)
-
-
-def bootstrap_counts(key: Array, weights: Array) -> Array:
-    """How often each row is drawn, in as many draws as there are rows of positive weight."""
-    peers = Peers.over(mesh := mesh_of(weights))
-
-    def of_shard(key: Array, weights: Array) -> Array:
-        """Every shard makes all draws, and counts those that fall on its rows."""
-        rows, n_own = true_positions(weights > 0)
-        n_used, n_draws = peers.sum(n_own), len(rows) * peers.size
-        # The remainder's bias is below rows / 2^32, at half the cost of `randint`.
-        bits = jax.random.bits(key, (n_draws,), jnp.uint32)
-        draws = materialize(
-            lax.rem(bits, jnp.maximum(n_used, 1).astype(jnp.uint32)).astype(jnp.int32)
-        )
-        counts = arange(n_draws) < n_used
-        if peers.exist:
-            draws -= peers.sum_before(n_own)
-            counts &= (draws >= 0) & (draws < n_own)
-            draws *= counts
-        return add_at(jnp.zeros_like(rows), take(rows, draws), counts.astype(jnp.int32))
-
-    return on_shards(of_shard, mesh, (WHOLE, SPLIT), SPLIT)(key, weights)
-
-
-def member_sample(key: Array, weights: Array, groups: Any) -> tuple[Array, Array]:
-    """How often a member draws each row, and the key for its fit."""
-    sample_key, fit_key = jax.random.split(key)
-    if groups is None:
-        return bootstrap_counts(sample_key, weights), fit_key
-    of_groups = bootstrap_counts(sample_key, add_at(jnp.zeros_like(weights), groups, weights))
-    return take(of_groups, groups) * (weights > 0), fit_key
-
-
-def most_distinct_rows(n_rows: int) -> int:
-    """A bound that a bootstrap sample passes with probability below 1e-13 (McDiarmid)."""
-    return min(n_rows, int((1 - np.exp(-1)) * n_rows + 4 * np.sqrt(n_rows)) + 1)
+def _follows_single_rows(model: Any) -> bool:
+    """Whether a prediction can rest on so few rows that their weights cancel."""
+    return isinstance(model, Tree) or (isinstance(model, KernelFit) and model.bandwidth is None)
 
 
 def fit_members(
-    keys: Array, fit: Callable[..., Any], X: Any, y: Array, weights: Array, groups: Any
+    keys: Array, fit: Callable[..., Any], X: Any, y: Array, population: Population
 ) -> tuple[Any, Array, Array]:
     """One member per key, its predictions, and the rows it did not see, for which they hold."""
 
     def fit_member(key: Array) -> tuple[Any, Array, Array]:
-        counts, fit_key = member_sample(key, weights, groups)
-        model = fit(X, y, weights=counts * weights, **_if_accepted(fit, key=fit_key))
-        unseen = counts == 0
+        (_, weights, unseen), fit_key = member_sample(key, population)
+        model = fit(X, y, weights=weights, **_if_accepted(fit, key=fit_key))
         return model, model.predict(X, **_if_accepted(model.predict, where=unseen)), unseen
 
     return lax.map(fit_member, keys)

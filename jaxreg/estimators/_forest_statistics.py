@@ -11,7 +11,7 @@ from scipy import sparse
 
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import arange, running_count, take, true_positions
-from jaxreg.ensemble import bagging
+from jaxreg.ensemble import bootstrap
 from jaxreg.estimators._kept_rows import KeptMatrix
 from jaxreg.estimators._runtime import map_query_blocks, padded, training_size
 from jaxreg.estimators._threads import map_in_order
@@ -89,11 +89,12 @@ def _weighted(weights: Any, q: np.ndarray) -> np.ndarray:
 @partial(compiled, options=TREES)
 def _error_rises(stack: Router, first: Any, queries: Queries, sample: tuple[Any, ...]) -> Array:
     y, weights, groups, seed = sample
-    keys = bagging.member_keys(jax.random.key(seed), first + arange(len(stack.threshold)))
+    keys = bootstrap.member_keys(jax.random.key(seed), first + arange(len(stack.threshold)))
 
     def of_tree(member: tuple[Router, Array]) -> Array:
         router, key = member
-        unseen = (bagging.member_sample(key, weights, groups)[0] == 0) & (weights > 0)
+        rows = bootstrap.Population(weights, groups, bootstrap.draw_rates(weights))
+        unseen = bootstrap.member_sample(key, rows)[0].unseen & (weights > 0)
         shuffled = jax.random.permutation(jax.random.fold_in(key, 2), arange(len(y)))
         donors = take(
             take(shuffled, true_positions(take(unseen, shuffled))[0]), running_count(unseen)

@@ -41,30 +41,39 @@ class TreeRegressor(Regressor):
         """The matrix, and whether routing must allow for gaps, as it always does with levels."""
         self._check_fitted()
         matrix = self._columns.encode(X, type(self).__name__)
-        has_levels = self._columns.named and any(c.levels for c in self._columns.items)
+        has_levels = self._columns.named and any(unordered_levels(self._columns))
         return matrix, _has_gaps(self._columns, matrix) or has_levels
 
     def _sample(self, training: Training) -> Sample:
         check_choice("missing", self.missing, fitting.MISSING_RULES)
         has_gaps = _has_gaps(training.columns, training.X)
+        n_levels = unordered_levels(training.columns)
         if has_gaps:
-            # A label that only rows of weight 0 carry became a gap. Routing handles that anyway,
-            # and resamples of one table then share a program.
-            gaps, is_numeric = np.isnan(training.X), [not c.levels for c in training.columns.items]
+            # A label that only rows of weight 0 carry became a gap. Routing by levels handles that
+            # anyway, and resamples of one table then share a program.
+            gaps, is_numeric = np.isnan(training.X), np.array(n_levels) == 0
             has_gaps = bool(gaps[:, is_numeric].any() or gaps[training.weights > 0].any())
         size = training_size(len(training.y))
         X, y, weights = (
             padded(values, size) for values in (training.X, training.y, training.weights)
         )
-        # Spare levels cost nothing, and let similar tables share a compiled program.
-        n_levels = tuple(
-            ceil_divide(len(column.levels) + 1, STRIP) * STRIP - 1
-            if column.kind == "category"
-            else 0
-            for column in training.columns.items
-        )
         used = aligned_copy(training.weights > 0, size)
         return Sample(binning.bin_checked(X, used, n_levels, self.max_bins, has_gaps), y, weights)
+
+
+def unordered_levels(columns: Columns) -> tuple[int, ...]:
+    """The core's `n_levels`. Ordered levels are cut like numbers, by their codes."""
+    return tuple(
+        with_spare_levels(len(column.levels))
+        if column.kind == "category" and not column.is_ordered
+        else 0
+        for column in columns.items
+    )
+
+
+def with_spare_levels(n_levels: int) -> int:
+    """Spare levels cost nothing, and let similar tables share a compiled program."""
+    return ceil_divide(n_levels + 1, STRIP) * STRIP - 1
 
 
 def _has_gaps(columns: Columns, matrix: np.ndarray) -> bool:

@@ -26,9 +26,12 @@ def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
         side = LEFT if node == child[parent] else RIGHT
         threshold, levels = float(router.threshold[parent]), None
         if column.kind == "category":
-            assert router.level_sides is not None
             level = np.arange(len(column.levels))
-            sides = level_side(router.level_sides[parent, 0, level // LEVELS_PER_WORD], level)
+            if column.is_ordered:
+                sides = np.where(level < threshold, LEFT, RIGHT)
+            else:
+                assert router.level_sides is not None
+                sides = level_side(router.level_sides[parent, 0, level // LEVELS_PER_WORD], level)
             threshold, levels = (
                 np.nan,
                 tuple(column.levels[i] for i in np.flatnonzero(sides == side)),

@@ -9,17 +9,18 @@ import numpy as np
 
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.host_memory import aligned_copy
-from jaxreg.ensemble import bagging
+from jaxreg.ensemble import bagging, bootstrap
+from jaxreg.ensemble.bootstrap import Population
 from jaxreg.estimators import _forest_statistics
 from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._forest_statistics import Forest
 from jaxreg.estimators._intervals import tails
 from jaxreg.estimators._kept_rows import KeptMatrix
 from jaxreg.estimators._limits import refuse_if_too_large
-from jaxreg.estimators._out_of_bag import Tally, draw_seed, padded_groups
+from jaxreg.estimators._out_of_bag import Tally, draw_seed, one_stream, population, seeded_keys
 from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
 from jaxreg.estimators._threads import map_in_order, thread_count
-from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
+from jaxreg.estimators._tree_base import TreeRegressor, checked_limits, shares, table_size
 from jaxreg.tree import Tree, fitting
 from jaxreg.tree.binning import Binned, MaxBins
 from jaxreg.tree.fitting import Limits, Missing
@@ -45,8 +46,9 @@ class _Group(NamedTuple):
 
 @partial(compiled, static=("plan", "missing"), options=TREES)
 def _grow_group(
-    sample: Sample,
-    groups: Any,
+    bins: Binned,
+    y: jax.Array,
+    rows: Population,
     seed: Any,
     numbers: Any,
     limits: Limits,
@@ -58,8 +60,7 @@ def _grow_group(
         grown = fitting.grow(bins, y, weights, key, limits, plan=plan, missing=missing)
         return fitting.complete(grown, bins, weights, plan=plan, missing=missing)
 
-    keys = bagging.member_keys(jax.random.key(seed), numbers)
-    trees, predictions, unseen = bagging.fit_members(keys, fit, *sample, groups)
+    trees, predictions, unseen = bagging.fit_members(seeded_keys(seed, numbers), fit, bins, y, rows)
     routers = trees.router.without_inner_values() if missing == "majority" else trees.router
     gains = jax.vmap(lambda tree: tree.gains)(trees)
     return _Group(routers, trees.n_nodes, gains, trees.status, predictions, unseen)
@@ -89,7 +90,8 @@ _sum_of_predictions = compiled(bagging.sum_of_predictions, options=TREES)
 class BaggedTrees(TreeRegressor):
     """The average of trees grown on bootstrap samples. With `max_features`, a random forest.
 
-    The tree settings are those of `RegressionTree`, and by default nothing is pruned.
+    The tree settings are those of `RegressionTree`, and by default nothing is pruned. Rows are
+    drawn in proportion to their weights, since a leaf of one row cannot weigh it.
 
     Args:
         max_features: The number or share of columns that each node searches, "sqrt" or "log2".
@@ -136,7 +138,7 @@ class BaggedTrees(TreeRegressor):
             self.cp, self.max_depth, self.min_samples_split, self.min_samples_leaf
         )
         seed = draw_seed(self.random_state)
-        training = self._check_training(X, y, sample_weight)
+        training = self._check_training(X, y, sample_weight, groups)
         n_rows = len(training.y)
         n_nodes = min(n_rows / int(limits.min_leaf), 2.0 ** min(int(limits.max_depth) + 1, 40))
         refuse_if_too_large(
@@ -148,9 +150,9 @@ class BaggedTrees(TreeRegressor):
         plan = fitting.make_plan(
             sample.bins, limits, max_features=self.max_features, order_levels="tree"
         )
-        groups = padded_groups(groups, len(training.y))
-        if groups is None:
-            most_nodes = 2 * bagging.most_distinct_rows(len(sample.y))
+        rows = population(training.weights, training.groups, by_weight=True)
+        if rows.groups is None and rows.rates is None:
+            most_nodes = 2 * bootstrap.most_distinct_rows(len(sample.y))
             plan = replace(plan, max_nodes=min(plan.max_nodes, most_nodes))
         grow = partial(
             _grow_group,
@@ -163,9 +165,9 @@ class BaggedTrees(TreeRegressor):
         )
 
         def grow_from(first: int) -> tuple[_Group, list[Router]]:
-            group = to_numpy(
-                grow(sample, groups, seed, np.arange(first, first + per_call, dtype=np.int32))
-            )
+            numbers = np.arange(first, first + per_call, dtype=np.int32)
+            with one_stream():
+                group = to_numpy(grow(sample.bins, sample.y, rows, seed, numbers))
             if first + per_call > n_trees:
                 group = jax.tree.map(lambda stacked: stacked[: n_trees - first], group)
             raise_on_failure(group.status)
@@ -181,7 +183,7 @@ class BaggedTrees(TreeRegressor):
             gains = sum(group.gains, gains)
 
         kept = KeptMatrix(training.X), training.y.copy(), training.weights.copy()
-        self._forest = Forest(routers, *kept, groups, seed)
+        self._forest = Forest(routers, *kept, rows.groups, seed)
         tally.write_to(self)
         self.feature_importances_ = shares(gains)
         self._remember(training.columns)

@@ -1,6 +1,5 @@
 """A single regression tree."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from jaxreg.estimators import _tree_text
 from jaxreg.estimators._base import check_non_negative
 from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
+from jaxreg.estimators._warnings import warn
 from jaxreg.tree import CpTable, Tree, cp_table, fitting
 from jaxreg.tree.binning import MaxBins
 from jaxreg.tree.fitting import Grown, Limits, Missing
@@ -59,10 +59,9 @@ class SingleTree(TreeRegressor):
         """A copy that holds the subtree for `cp`. This model is unchanged."""
         self._check_fitted()
         if check_non_negative("cp", cp) < self._unpruned.cp:
-            warnings.warn(
+            warn(
                 f"The tree was grown with cp={self._unpruned.cp:g}, so it has no more splits to "
-                f"offer at cp={cp:g}. Fit again with the lower cp for a larger tree.",
-                stacklevel=3,
+                f"offer at cp={cp:g}. Fit again with the lower cp for a larger tree."
             )
         pruned = object.__new__(type(self))  # `copy` would find the surrogates.
         pruned.__dict__ = dict(vars(self))
