@@ -21,7 +21,7 @@ from jaxreg.estimators import (
     Stacking,
     UnseenLevelWarning,
 )
-from jaxreg.estimators._out_of_bag import draw_seed, sample_counts
+from jaxreg.estimators._out_of_bag import draw_seed, member_sample, population
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -76,8 +76,8 @@ def test_members_that_share_one_reading_of_a_frame_equal_those_that_read_it(timb
     shared = Bagging(Ridge(), 8, random_state=0).fit(frame, y, weights)
     with warnings.catch_warnings(action="ignore"):
         for number, member in enumerate(shared.estimators_):
-            counts = sample_counts(draw_seed(0), np.int32(number), np.pad(weights, (0, 56)), None)
-            alone = Ridge().fit(frame, y, np.array(counts)[:200])
+            drawn = member_sample(draw_seed(0), number, population(weights.to_numpy(), None, False))
+            alone = Ridge().fit(frame, y, drawn.counts[:200])
             assert_allclose(member.predict(frame), alone.predict(frame))
         for rows in (frame, frame[1:]):
             each = [member.predict(rows) for member in shared.estimators_]

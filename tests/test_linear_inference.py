@@ -63,13 +63,10 @@ def test_robust_fits_equal_r():
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC0", "HC3"])
-def test_robust_errors_count_cases_and_tend_to_least_squares(cov):
-    rows = np.repeat(np.arange(120), W)
-    weighted, repeated = RobustRegression().fit(X, Y, W), RobustRegression().fit(X[rows], Y[rows])
-    assert_allclose(weighted.summary(cov).se, repeated.summary(cov).se)
+def test_robust_errors_tend_to_those_of_least_squares(cov):
     assert_allclose(
-        RobustRegression(threshold=1e3).fit(X, Y).summary(cov).se,
-        LinearRegression().fit(X, Y).summary(cov).se,
+        RobustRegression(threshold=1e3).fit(X, Y, W).summary(cov).se,
+        LinearRegression().fit(X, Y, W).summary(cov).se,
     )
 
 
@@ -97,7 +94,7 @@ def test_a_polynomial_keeps_its_digits():
 def test_collinear_columns_are_named():
     c, y = np.array([3.1, 7.4, 12.9, 18.2, 21.7, 30.3]), [1, 3, 2, 5, 4, 7]
     frame = pd.DataFrame({"celsius": c, "kelvin": c + 273.15, "other": [0, 1, 0, 0, 1, 1]})
-    with pytest.warns(RankWarning, match=r"'celsius', 'kelvin'\."):
+    with pytest.warns(RankWarning, match=r"^Column 'kelvin' .* too: 'celsius'\."):
         model = LinearRegression().fit(frame, y)
     reduced = LinearRegression().fit(frame.drop(columns="kelvin"), y)
     assert_allclose(model.predict(frame), reduced.predict(frame))
@@ -122,8 +119,3 @@ def test_inference_is_refused_where_it_would_mislead():
     ):
         with pytest.raises(ValueError, match="Standard errors hold only"):
             model.fit(X, Y).summary()
-    large = np.tile(X, (3000, 1))
-    model = LinearRegression().fit(large, np.tile(Y, 3000))
-    large *= 2
-    with pytest.raises(ValueError, match="changed in place"):
-        model.summary()

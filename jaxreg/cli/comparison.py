@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold
 from jaxreg.cli.candidates import candidates, without_gaps
 from jaxreg.estimators._runtime import in_float64
 from jaxreg.estimators._warnings import on_resamples
-from jaxreg.estimators.ensembles import blend
+from jaxreg.estimators.stacking import blend
 from jaxreg.selection.validation import squared_error
 
 

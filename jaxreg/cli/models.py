@@ -90,7 +90,7 @@ def describe(model: Any) -> str:
 
 
 def _has_inference(model: Any) -> bool:
-    return hasattr(model, "predict_interval") and getattr(model, "_kept", True) is not None
+    return hasattr(model, "predict_interval") and getattr(model, "_statistics", True) is not None
 
 
 def label_columns(model: Any) -> list[str]:

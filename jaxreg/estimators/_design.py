@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxreg._numerics.indexing import round_up
 from jaxreg.estimators._columns import Columns, listed
 
+Contrasts = Literal["always", "two levels", "never"]
 UNSEEN = -1.0
 _LARGEST_DESIGN = 8 << 30  # bytes
 _FEWEST_PADDED = 32
@@ -105,9 +106,17 @@ def _padded_width(width: int) -> int:
 
 
 def learn(
-    columns: Columns, codes: np.ndarray, weights: np.ndarray, *, contrasts: bool, intercept: bool
+    columns: Columns,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    *,
+    contrasts: Contrasts,
+    intercept: bool,
 ) -> Design:
-    """With `contrasts`, drop each first level, but for one in place of a missing intercept."""
+    """`contrasts` says which columns drop their first level. One keeps it if there is no intercept.
+
+    Two dummies for two levels would halve a ridge penalty, and leave a lasso's split arbitrary.
+    """
     if not columns.named:
         return Design(columns, (0,) * len(columns.items), (None,) * len(columns.items))
     firsts: list[int] = []
@@ -115,7 +124,8 @@ def learn(
     has_constant = intercept
     for column, values in zip(columns.items, codes.T, strict=True):
         is_category = column.kind == "category"
-        firsts.append(int(is_category and contrasts and has_constant))
+        drops = contrasts == "always" or (contrasts == "two levels" and len(column.levels) == 2)
+        firsts.append(int(is_category and drops and has_constant))
         has_constant |= is_category
         known = values >= 0 if is_category else None
         shares.append(

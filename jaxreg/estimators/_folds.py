@@ -14,16 +14,23 @@ Split = tuple[np.ndarray, np.ndarray]
 def make_splits(
     cv: Any, random_state: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: Any
 ) -> list[Split]:
-    """A number of folds shuffles the rows of positive weight, since sorted files are common."""
+    """A number of folds shuffles the rows of positive weight, since sorted files are common.
+
+    It keeps groups whole, and is lowered to the number of rows or groups if that is smaller.
+    """
     used = weights > 0
     if isinstance(cv, Integral):
         rows = np.flatnonzero(used)
-        n_folds = min(check_integer("cv", cv, 2), len(rows))
+        n_folds = check_integer("cv", cv, 2)
         if len(rows) == 1:
             return [(rows, rows)]
-        kind = KFold if groups is None else GroupKFold
-        labels = None if groups is None else np.asarray(groups)[rows]
-        splitter = kind(n_folds, shuffle=True, random_state=random_state)
+        kind, labels = (KFold, None) if groups is None else (GroupKFold, groups[rows])
+        n_units = len(rows if labels is None else np.unique(labels))
+        if n_units == 1:
+            raise ValueError(
+                "All rows are in one group, so none can be held out. Give two or more."
+            )
+        splitter = kind(min(n_folds, n_units), shuffle=True, random_state=random_state)
         return [(rows[a], rows[b]) for a, b in splitter.split(rows, groups=labels)]
     every_row = np.arange(len(used))
     splits = [(every_row[a], every_row[b]) for a, b in check_cv(cv).split(X, y, groups)]

@@ -8,15 +8,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxreg._numerics.penalty import Penalty, sides
 from jaxreg._numerics.status import Status
-from jaxreg.estimators import _design
+from jaxreg.estimators import _collinearity, _design
 from jaxreg.estimators._base import check_flag
-from jaxreg.estimators._columns import listed
 from jaxreg.estimators._design import Design
 from jaxreg.estimators._host_rows import HostRows
 from jaxreg.estimators._limits import refuse_if_too_large
 from jaxreg.estimators._numeric_base import NumericRegressor
 from jaxreg.estimators._runtime import raise_on_failure, to_numpy
-from jaxreg.estimators._warnings import RankWarning, warn
+from jaxreg.estimators._warnings import RankWarning, is_ignored, warn
 from jaxreg.linear.fitting import single_target
 from jaxreg.linear.model import LinearFit
 
@@ -28,6 +27,7 @@ class Table(NamedTuple):
     design: Design
     rows: HostRows  # with columns of 0 after the design's own
     is_single: bool  # whether y is one-dimensional
+    groups: np.ndarray | None
 
 
 class LinearRegressor(NumericRegressor):
@@ -56,13 +56,17 @@ class LinearRegressor(NumericRegressor):
         ]
         return np.concatenate(parts) + level
 
-    def _table(self, X: Any, y: Any, sample_weight: Any, *, contrasts: bool) -> Table:
+    def _table(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, contrasts: bool
+    ) -> Table:
+        """With `contrasts` every first level is a reference; without, that of two levels is."""
         intercept = check_flag("fit_intercept", self.fit_intercept)
-        design, matrix, y, weights = self._encode_training(
+        design, matrix, y, weights, groups = self._encode_training(
             X,
             y,
             sample_weight,
-            contrasts=contrasts,
+            groups,
+            contrasts="always" if contrasts else "two levels",
             intercept=intercept,
             check_gaps=False,
             pad=True,
@@ -79,7 +83,8 @@ class LinearRegressor(NumericRegressor):
             remedy,
         )
         n_jobs = getattr(self, "n_jobs", None) or -1
-        return Table(design, HostRows(matrix, y.reshape(len(y), -1), weights, n_jobs), y.ndim == 1)
+        rows = HostRows(matrix, y.reshape(len(y), -1), weights, n_jobs)
+        return Table(design, rows, y.ndim == 1, groups)
 
     def _penalty(self, table: Table, l1: float, l2: float) -> Penalty:
         """Per encoded column, with whichever of `penalty_factor`, `bounds` and `positive` exist."""
@@ -113,20 +118,30 @@ class LinearRegressor(NumericRegressor):
 
     def _store(self, table: Table, fit: LinearFit) -> None:
         """Keep a fit with one row of coefficients per target, or raise on its status."""
-        fit, names = to_numpy(fit), table.design.names
-        if len(names) < table.rows.shape[1]:
-            fit = _without_padding(fit, len(names))
-        self._report(table, fit.status, [names[j] for j in np.flatnonzero(fit.collinear)])
-        if table.is_single:
-            fit = single_target(fit)
-        self._fit, self._design = fit, table.design
+        fit = self._checked_fit(table, fit)
+        self._set_fit(table.design, single_target(fit) if table.is_single else fit)
+
+    def _checked_fit(self, table: Table, fit: LinearFit) -> LinearFit:
+        """The fit in NumPy and without padding, once its status is reported."""
+        fit, design = to_numpy(fit), table.design
+        if design.width < table.rows.shape[1]:
+            fit = _without_padding(fit, design.width)
+        if fit.status != Status.RANK_DEFICIENT:
+            self._report(table, fit.status)
+        elif not is_ignored(RankWarning):
+            intercept = bool(self.fit_intercept)
+            warn(_collinearity.message(design, table.rows, fit.collinear, intercept), RankWarning)
+        return fit
+
+    def _set_fit(self, design: Design, fit: LinearFit) -> None:
+        self._fit, self._design = fit, design
         self.coef_ = fit.coef.copy()
         self.intercept_ = fit.intercept if self.fit_intercept else 0.0
-        self.coef_names_ = np.array(names, object)
+        self.coef_names_ = np.array(design.names, object)
         self.n_iter_ = max(int(fit.n_iter), 1)
-        self._remember(table.design.columns)
+        self._remember(design.columns)
 
-    def _report(self, table: Table, status: Any, collinear: list[str]) -> None:
+    def _report(self, table: Table, status: Any) -> None:
         status = int(status)
         if status == Status.INVALID_X:
             _design.refuse_gaps(table.design.columns, table.rows.X)
@@ -135,16 +150,7 @@ class LinearRegressor(NumericRegressor):
                 "Rescale or correct them."
             )
         if status == Status.NOT_CONVERGED:
-            warn(
-                f"{type(self).__name__}: {Status.NOT_CONVERGED.message}",
-                ConvergenceWarning,
-            )
-        elif status == Status.RANK_DEFICIENT:
-            message = (
-                f"These columns are constant or collinear: {listed(collinear, 12)}. Predictions "
-                "are right, but their coefficients are not unique. Drop one of them, or use Ridge."
-            )
-            warn(message, RankWarning)
+            warn(f"{type(self).__name__}: {Status.NOT_CONVERGED.message}", ConvergenceWarning)
         else:
             raise_on_failure(status)
 

@@ -1,30 +1,87 @@
 """A nonlinear fit's predictions, and its statistics: those of the linear fit to its Jacobian."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxreg import linear
-from jaxreg._numerics.penalty import Penalty
+from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.indexing import round_up
+from jaxreg._numerics.inputs import check_choice
+from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.estimators._intervals import band_error, interval
-from jaxreg.estimators._numeric_base import Encoded, NumericRegressor
-from jaxreg.estimators._runtime import in_float64, map_query_blocks, padded, to_numpy, training_size
+from jaxreg.estimators._kept_rows import NeedsRowsError
+from jaxreg.estimators._numeric_base import NumericRegressor
+from jaxreg.estimators._runtime import (
+    in_float64,
+    map_query_blocks,
+    padded,
+    raise_on_failure,
+    to_numpy,
+    training_size,
+)
 from jaxreg.estimators._summary import Summary, coefficient_table, with_likelihood
-from jaxreg.linear import Inference, LinearFit
-from jaxreg.losses import Loss, PiecewiseLinear, Squared
+from jaxreg.linear import Inference, LinearFit, inference
+from jaxreg.losses import Loss, Squared
 from jaxreg.nonlinear import NonlinearFit
+
+_VALUES_PER_CALL = 1 << 20  # of the Jacobians of many curves
+
+
+class Rows(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray  # (rows,), or (rows, curves)
+    weights: np.ndarray
 
 
 class WithInference(NumericRegressor):
+    """With many curves, the arrays of these attributes have a first axis of curves."""
+
     _fit: NonlinearFit
-    _data: Encoded
-    _loss: Loss
-    _penalty: Penalty
+    _loss: Loss | None  # None where standard errors do not hold
+    _is_free: np.ndarray  # per parameter: whether it is neither fixed nor at a bound
+    _rows: Rows | None
+    _by_covariance: dict[str, Inference]  # those that a file gave
 
     def predict(self, X: Any) -> np.ndarray:
-        predicted = self._values(self._encoded(X))
+        return self._predicted(self._encoded(X))
+
+    def summary(self, cov: str = "classical", level: float = 0.95) -> Summary:
+        """R's table. `cov` is "classical", or "HC0" to "HC3" for sandwich errors."""
+        found, (fit, is_free) = self._inference(cov), self._only((self._fit, self._is_free))
+        is_known = is_free & ~fit.unidentified
+        se = np.where(is_known, found.se[1:], np.nan)
+        covariance = np.where(is_known & is_known[:, None], found.covariance[1:, 1:], np.nan)
+        table = coefficient_table(fit.layout.names, fit.theta, covariance, se, found, cov, level)
+        table = replace(table, held=tuple(compress(table.names, ~is_free)))
+        if not isinstance(self._loss, Squared):
+            return table
+        return with_likelihood(table, found, int(found.rank) - 1)
+
+    @in_float64
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
+    ) -> np.ndarray:
+        """By the delta method: (rows, 2) limits for a new y, or for its mean ("confidence").
+
+        A new row is as noisy as a training row of mean weight, unless `sample_weight` gives its
+        own weight in the unit of the training weights.
+        """
+        found, (fit, is_free) = self._inference("classical"), self._only((self._fit, self._is_free))
+        design, weights = self._encoded(X), self._relative_weights(sample_weight, X)
+        slopes = map_query_blocks(lambda block, _: fit.jacobian(block), design)
+        sigma = found.sigma / (self._mean_weight**0.5 if isinstance(self._loss, Squared) else 1)
+        se = found.standard_error_at(np.where(is_free, slopes, 0))
+        error = band_error(kind, se, sigma, weights)
+        return interval(self._predicted(design).ravel(), error, found.df_resid, level)
+
+    @in_float64
+    def _predicted(self, X: np.ndarray) -> np.ndarray:
+        predicted = map_query_blocks(lambda block, _: np.asarray(self._fit.predict(block)).T, X)
         is_bad = ~np.isfinite(predicted) & np.isfinite(self._fit.theta).all(axis=-1)
         if is_bad.any():
             raise ValueError(
@@ -33,63 +90,89 @@ class WithInference(NumericRegressor):
             )
         return predicted
 
-    def summary(self, cov: str = "classical", level: float = 0.95) -> Summary:
-        """R's table. `cov` is "classical", or "HC0" to "HC3" for sandwich errors."""
-        (found, free), fit, (_, _, y, weights) = self._inference(cov), self._fit, self._data
-        se, covariance = np.full(len(free), np.nan), np.full((len(free), len(free)), np.nan)
-        se[free], covariance[np.ix_(free, free)] = found.se[1:], found.covariance[1:, 1:]
-        se[fit.unidentified] = covariance[fit.unidentified] = covariance[:, fit.unidentified] = (
-            np.nan
-        )
-        table = coefficient_table(fit.layout.names, fit.theta, covariance, se, found, cov, level)
-        table = replace(table, held=tuple(compress(table.names, ~free)))
-        if not isinstance(self._loss, Squared):
-            return table
-        tss = weights @ (y - np.average(y, weights=weights)) ** 2
-        return with_likelihood(table, found, tss, int(found.rank) - 1)
-
-    def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
-    ) -> np.ndarray:
-        """By the delta method: limits for the mean ("confidence"), or for a new y."""
-        found, free = self._inference("classical")
-        se = found.standard_error_at(self._jacobian(self._encoded(X))[:, free])
-        error = band_error(
-            kind, se, found.sigma / self._mean_weight**0.5, self._relative_weights(sample_weight, X)
-        )
-        return interval(self.predict(X), error, found.df_resid, level)
-
-    @in_float64
-    def _values(self, X: np.ndarray) -> np.ndarray:
-        return map_query_blocks(lambda block, _: np.asarray(self._fit.predict(block)).T, X)
-
-    @in_float64
-    def _jacobian(self, X: np.ndarray) -> np.ndarray:
-        return map_query_blocks(lambda block, _: self._fit.jacobian(block), X)
-
-    @in_float64
-    def _inference(self, cov: str) -> tuple[Inference, np.ndarray]:
-        """For the parameters that are neither fixed nor at a bound, and which those are."""
-        self._check_fitted()
-        fit, (_, X, y, weights) = self._fit, self._data
-        if y.ndim == 2:
+    def _only(self, parts: Any) -> Any:
+        """`parts` for the model's only curve, also where y came as a single column."""
+        if np.ndim(self._fit.status) == 0:
+            return parts
+        if len(self._fit.status) > 1:
             raise ValueError("Statistics belong to one curve. Choose it with model.curve(number).")
-        if not fit.converged:
+        return of_curves(parts, 0)
+
+    def _inference(self, cov: str) -> Inference:
+        self._check_fitted()
+        check_choice("cov", cov, inference.COVARIANCES)
+        if not self._only(self._fit).converged:
             raise ValueError("The fit has not converged, so it has no standard errors. Refit it.")
-        penalty = Penalty(*(np.atleast_2d(values)[0] for values in self._penalty))
-        free = np.asarray(penalty.is_free(fit.theta))
-        if np.any(penalty[:2]) or isinstance(self._loss, PiecewiseLinear) or not free.any():
+        if self._loss is None or not self._is_free.any():
             raise ValueError(
                 "Standard errors need a smooth loss, no penalty, and a parameter off its bounds. "
                 "Refit so, or bootstrap with Bagging."
             )
-        slopes, residual, counts = (
-            padded(a, training_size(len(y)))
-            for a in (self._jacobian(X)[:, free], y - self._values(X), weights)
-        )
-        zeros = np.zeros(free.sum())
-        no_step = LinearFit(zeros, 0.0, zeros, fit.scale, None, None, None, None)
-        found = linear.infer(
-            no_step, slopes, residual, weights=counts, loss=self._loss, intercept=False, cov=cov
-        )
-        return to_numpy(found), free
+        found = self._only(self._of_every_curve(cov))
+        raise_on_failure(found.status)
+        return found
+
+    @in_float64
+    def _of_every_curve(self, cov: str) -> Inference:
+        if cov in self._by_covariance:
+            return self._by_covariance[cov]
+        if self._rows is None:
+            raise NeedsRowsError("This statistic")
+        (X, y, weights), fit = self._rows, self._fit
+        size = training_size(len(y)) if y.ndim == 1 else round_up(len(y), 4)
+        run = partial(_linearised, fit, self._loss, cov, padded(X, size), padded(weights, size))
+        if y.ndim == 1:
+            return to_numpy(run(fit.theta, fit.scale, self._is_free, padded(y, size)))
+        n_curves, parts = y.shape[1], []
+        step = min(round_up(n_curves), max(_VALUES_PER_CALL // (size * fit.layout.size), 1))
+        for first in range(0, n_curves, step):
+            some = np.minimum(np.arange(first, first + step), n_curves - 1)
+            curves = fit.theta[some], fit.scale[some], self._is_free[some]
+            parts.append(to_numpy(jax.vmap(run)(*curves, padded(y[:, some], size).T)))
+        return jax.tree.map(lambda *each: np.concatenate(each)[:n_curves], *parts)
+
+
+def of_curves(parts: Any, index: Any) -> Any:
+    """Index the axis of curves in every fit and array of `parts`."""
+    return jax.tree.map(
+        lambda part: part.select(index) if isinstance(part, NonlinearFit) else part[index],
+        parts,
+        is_leaf=lambda part: isinstance(part, NonlinearFit),
+    )
+
+
+def _linearised(
+    fit: NonlinearFit, loss: Any, cov: str, X: Any, weights: Any, *curve: Any
+) -> Inference:
+    """Regress one curve's residuals on its Jacobian, in which a held parameter has zeros."""
+    theta, scale, is_free, y = curve
+    one = replace(fit, theta=theta)
+    slopes, no_step, residuals, tss, is_collapsed = _regression(
+        one.jacobian(X), one.predict(X), scale, is_free, y, weights
+    )
+    found = inference.from_rows(no_step, slopes, residuals, weights, loss, False, cov)
+    status = found.status
+    if not isinstance(loss, Squared):
+        status = first_failure(flag(is_collapsed, Status.COLLAPSED_SCALE), status)
+    return replace(found.without_rows(), tss=tss, status=status)
+
+
+@compiled
+def _regression(
+    slopes: Any, fitted: Any, scale: Any, is_free: Any, y: Any, weights: Any
+) -> tuple[Any, ...]:
+    """Its X, fit and y; the curve's total sum of squares; and whether the scale has collapsed."""
+
+    def spread(values: Any) -> Any:
+        centred = values - jnp.average(values, weights=weights)
+        return jnp.sqrt(jnp.average(centred**2, weights=weights))
+
+    fitted, zeros = jnp.where(weights > 0, fitted, 0), jnp.zeros(len(is_free), y.dtype)
+    sizes = spread(fitted), jnp.average(jnp.abs(fitted), weights=weights), spread(y - fitted)
+    return (
+        jnp.where(is_free, slopes, 0),
+        LinearFit(zeros, zeros[0], zeros, scale, None, None, None, None),
+        y - fitted,
+        weights.sum() * spread(y) ** 2,
+        inference.is_collapsed(scale, *sizes),
+    )

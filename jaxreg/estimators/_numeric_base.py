@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxreg.estimators import _design
 from jaxreg.estimators._base import Regressor
-from jaxreg.estimators._design import UNSEEN, Design
+from jaxreg.estimators._design import UNSEEN, Contrasts, Design
 
 
 class Encoded(NamedTuple):
@@ -14,6 +14,7 @@ class Encoded(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray | None
 
 
 class NumericRegressor(Regressor):
@@ -24,19 +25,22 @@ class NumericRegressor(Regressor):
         X: Any,
         y: Any,
         sample_weight: Any,
+        groups: Any = None,
         *,
-        contrasts: bool = False,
+        contrasts: Contrasts = "never",
         intercept: bool = True,
         check_gaps: bool = True,
         pad: bool = False,
     ) -> Encoded:
         """Without `check_gaps`, the caller's own sums must find them."""
-        columns, codes, y, weights, _ = self._check_training(X, y, sample_weight, unseen=UNSEEN)
+        columns, codes, y, weights, groups = self._check_training(
+            X, y, sample_weight, groups, unseen=UNSEEN
+        )
         design = _design.learn(columns, codes, weights, contrasts=contrasts, intercept=intercept)
         matrix = design.expand(codes, pad=pad)
         if check_gaps or not weights.all():  # Sums skip rows of weight 0.
             _design.refuse_gaps(columns, codes)
-        return Encoded(design, matrix, y, weights)
+        return Encoded(design, matrix, y, weights, groups)
 
     def _encoded(self, X: Any, *, check_gaps: bool = True) -> np.ndarray:
         self._check_fitted()

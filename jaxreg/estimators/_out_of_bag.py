@@ -73,10 +73,6 @@ def _member_sample(seed: Any, number: Any, rows: Population) -> Resample:
     return bootstrap.member_sample(seeded_keys(seed, number[None])[0], rows)[0]
 
 
-def sample_counts(seed: Any, number: Any, weights: Any, groups: Any) -> np.ndarray:
-    return member_sample(seed, number, Population(weights, groups, None)).counts
-
-
 class Tally:
     """Takes in members' predictions, padded, and gives an estimator its attributes."""
 

@@ -25,6 +25,15 @@ class Curve(NamedTuple):
     def best(self, rule: str = "min") -> int:
         return int(select_simplest(self.error, self.standard_error, rule))
 
+    def first_tied(self) -> int:
+        """The strongest penalty whose error is the least, but for rounding."""
+        negligible = np.finfo(float).eps * 100 * self.error[np.isfinite(self.error)].max(initial=0)
+        return int(np.argmax(self.error <= self.error.min() * (1 + _SAME_ERROR) + negligible))
+
+    def levelled(self) -> "Curve":
+        """The curve with such ties made exact, so that the strongest of them is the best."""
+        return self._replace(error=np.maximum(self.error, self.error[self.first_tied()]))
+
     def rows(self, index: Any) -> "Curve":
         detail = {name: values[index] for name, values in self.detail.items()}
         return Curve(self.alphas[index], self.error[index], self.standard_error[index], detail)
@@ -60,10 +69,6 @@ def search(
     n_alphas = check_integer("alphas", n_alphas, 1)
     curve = evaluate(top * np.geomspace(1, ratio, n_alphas))
     steps = ratio ** (np.arange(1, n_alphas + 1) / max(n_alphas - 1, 1))
-    negligible = np.finfo(float).eps * 100 * curve.error.max()
-
-    def first_tied(curve: Curve) -> int:
-        return int(np.argmax(curve.error <= curve.error.min() * (1 + _SAME_ERROR) + negligible))
 
     while (
         extend_up
@@ -74,11 +79,10 @@ def search(
     n_first = len(curve.alphas)
     margin = max(n_alphas // 10, 1)
     while (
-        first_tied(curve) >= len(curve.alphas) - margin or curve.alphas[-1] > reach
+        curve.first_tied() >= len(curve.alphas) - margin or curve.alphas[-1] > reach
     ) and curve.alphas[-1] > top / 10**_MOST_DECADES:
         curve = _joined(curve, evaluate(curve.alphas[-1] * steps))
-    curve = curve.rows(slice(max(n_first, first_tied(curve) + 1 + 2 * margin)))
-    return curve._replace(error=np.maximum(curve.error, curve.error[first_tied(curve)]))
+    return curve.rows(slice(max(n_first, curve.first_tied() + 1 + 2 * margin))).levelled()
 
 
 def fold_curve(alphas: np.ndarray, errors: np.ndarray, **detail: np.ndarray) -> Curve:

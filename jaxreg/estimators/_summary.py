@@ -1,7 +1,6 @@
 """R's regression table."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,6 +34,7 @@ class Summary:
     f_p_value: float = np.nan
     log_likelihood: float = np.nan
     aic: float = np.nan
+    is_centred: bool = True  # False if R^2 is about 0, as R gives it without an intercept
     held: tuple[str, ...] = ()  # fixed, or at a bound
 
     @property
@@ -66,12 +66,14 @@ class Summary:
         )
         if not np.isnan(self.r2):
             lines.append(
-                f"R-squared: {self.r2:.4f}, adjusted: {self.r2_adj:.4f}, AIC: {self.aic:.2f}"
+                f"R-squared{' (uncentred, with no intercept)' * (not self.is_centred)}: "
+                f"{self.r2:.4f}, adjusted: {self.r2_adj:.4f}, AIC: {self.aic:.2f}"
             )
         if not np.isnan(self.f_statistic):
             lines.append(
-                f"F-statistic: {self.f_statistic:.4g} on {self.df_model} and {self.df_resid:g} "
-                f"DF, p-value: {self.f_p_value:.3g}"
+                f"{'' if self.cov == 'classical' else f'Wald ({self.cov}) '}F-statistic: "
+                f"{self.f_statistic:.4g} on {self.df_model} and {self.df_resid:g} DF, "
+                f"p-value: {self.f_p_value:.3g}"
             )
         if self.held:
             lines.append(f"Fixed or at a bound: {listed(self.held, 20)}")
@@ -97,11 +99,11 @@ def coefficient_table(
     return Summary(
         names=names,
         estimate=estimate,
-        se=se,
+        se=se.copy(),
         t=t,
         p_value=2 * stats.t.sf(np.abs(t), df),
         interval=interval(estimate, se, df, level),
-        covariance=covariance,
+        covariance=covariance.copy(),
         sigma=float(found.sigma),
         df_resid=df,
         cov=cov,
@@ -110,10 +112,10 @@ def coefficient_table(
     )
 
 
-def with_likelihood(table: Summary, found: Inference, tss: Any, df_model: int) -> Summary:
+def with_likelihood(table: Summary, found: Inference, df_model: int) -> Summary:
     """Add what only least squares has."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        unexplained = found.rss / tss
+        unexplained = found.rss / found.tss
         adjusted = 1 - unexplained * np.divide(table.df_resid + df_model, table.df_resid)
     log_likelihood = float(found.log_likelihood)
     aic = 2 * (int(found.rank) + 1 - log_likelihood)

@@ -84,7 +84,7 @@ class ElasticNetCV(SquaredLoss):
         if not 0 < self.eps < 1:
             raise ValueError(f"eps={self.eps!r} is invalid. Give a number between 0 and 1.")
         ratios = [check_ratio(ratio) for ratio in np.ravel(self.l1_ratio).tolist()]
-        table = self._table(X, y, sample_weight, contrasts=False)
+        table = self._table(X, y, sample_weight, groups, contrasts=False)
         rows = table.rows
         splits = make_splits(
             5 if self.cv is None else self.cv,
@@ -92,10 +92,10 @@ class ElasticNetCV(SquaredLoss):
             rows.X,
             rows.Y[:, 0],
             rows.weights,
-            groups,
+            table.groups,
         )
         folds = Folds(rows, splits, bool(self.fit_intercept))
-        self._report(table, folds.whole.scaling.status(rows.shape[1]), [])
+        self._report(table, folds.whole.scaling.status(rows.shape[1]))
         units = [self._penalty(table, ratio, 1 - ratio) for ratio in ratios]
         curves, last_fits = zip(*(self._curve(table, folds, unit) for unit in units), strict=True)
 
@@ -136,7 +136,7 @@ class ElasticNetCV(SquaredLoss):
             paths = folds.paths(unit, standardize, alphas, starts, self._max_iter())
             latest.update(zip(numbers, paths, strict=True))
             errors = [folds.errors(number, latest[number]) for number in range(len(folds.splits))]
-            self._report(table, _penalty_search.worst_status(list(latest.values())), [])
+            self._report(table, _penalty_search.worst_status(list(latest.values())))
             whole = latest[None]
             return _penalty_search.fold_curve(
                 alphas, np.column_stack(errors), coef=whole.coef, level=whole.level

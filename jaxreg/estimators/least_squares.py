@@ -19,19 +19,19 @@ from jaxreg.estimators._base import ManyTargets, check_flag, check_integer, chec
 from jaxreg.estimators._linear_base import LinearRegressor, Table
 from jaxreg.estimators._linear_inference import WithInference
 from jaxreg.estimators._runtime import in_float64, to_numpy
-from jaxreg.linear import direct, penalized, squared
+from jaxreg.linear import penalized, squared
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.linear.rows import Chunk, DeviceRows
-from jaxreg.linear.scaling import Problem, problem_of, scaling_of
+from jaxreg.linear.scaling import Problem, problem_of
+from jaxreg.losses import Squared
 
 _SMALL_TABLE = 1 << 14  # values
 
 
 class SquaredLoss(LinearRegressor):
-    def _solve(self, table: Table, penalty: Penalty, problem: Problem | None = None) -> LinearFit:
+    def _solve(self, table: Table, penalty: Penalty, problem: Problem) -> LinearFit:
         rows = table.rows
-        problem = problem or rows.problem(bool(self.fit_intercept))
         method = squared.method_for(rows.shape, penalty)
         return squared.solve(rows, problem, penalty, self._standardize(), method, self._max_iter())
 
@@ -73,21 +73,25 @@ class LinearRegression(ManyTargets, SquaredLoss, WithInference):
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         table = self._table(X, y, sample_weight, contrasts=True)
-        fit = self._solve(table, self._penalty(table, 0, 0))
-        self._keep(table, fit, is_plain=not self.positive)
-        self.rank_ = int(self._fit.rank)
+        problem = table.rows.problem(bool(self.fit_intercept))
+        fit = self._solve(table, self._penalty(table, 0, 0), problem)
+        self._keep(table, fit, Squared(), is_plain=not self.positive, problem=problem)
         return self
+
+    @property
+    def rank_(self) -> int:
+        """The rank of the centred columns."""
+        self._check_fitted()
+        return int(self._fit.rank)
 
     @property
     @in_float64
     def singular_(self) -> np.ndarray:
         """The singular values of the centred, weighted columns."""
-        if getattr(self, "_rows", None) is None:
-            raise AttributeError("singular_ needs an unconstrained fit of one target.")
-        assert self._rows is not None
-        scaling = scaling_of(self._rows.whole(), self._rows.frame(), bool(self.fit_intercept))
-        factor = direct.triangle(self._rows, scaling) * scaling.spread * scaling.weight**0.5
-        return np.linalg.svd(np.asarray(factor)[: self._rows.n_rows, :-1], compute_uv=False)
+        try:
+            return self._checked_statistics().singular_values()
+        except ValueError as error:
+            raise AttributeError(f"There is no singular_. {error}") from None
 
 
 class Ridge(ManyTargets, SquaredLoss):

@@ -11,12 +11,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxreg._numerics.indexing import round_up
+from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import ManyTargets, check_integer
 from jaxreg.estimators._columns import listed
 from jaxreg.estimators._curve_groups import by_curve, solve_many
+from jaxreg.estimators._kept_rows import may_keep_rows
 from jaxreg.estimators._loss_settings import checked_loss, checked_scale
-from jaxreg.estimators._nonlinear_inference import WithInference
+from jaxreg.estimators._nonlinear_inference import Rows, WithInference, of_curves
 from jaxreg.estimators._numeric_base import Encoded
 from jaxreg.estimators._out_of_bag import draw_seed
 from jaxreg.estimators._runtime import (
@@ -27,6 +29,7 @@ from jaxreg.estimators._runtime import (
     training_size,
 )
 from jaxreg.estimators._warnings import RankWarning, warn
+from jaxreg.losses import PiecewiseLinear
 from jaxreg.nonlinear import NonlinearFit, fitting, parameters
 from jaxreg.nonlinear.parameters import Layout
 from jaxreg.nonlinear.problem import Case, Task
@@ -111,10 +114,13 @@ class NonlinearRegression(ManyTargets, WithInference):
         fit = to_numpy(fit if self.starts is None else fit.best())
         _report(fit, data, layout.unravel(start.reshape(-1, layout.size)[0]), self.model)
         self._design = data.design
-        self._loss, self._penalty = to_numpy((task.loss, case.penalty))
+        has_inference = not (np.any(case.penalty[:2]) or isinstance(task.loss, PiecewiseLinear))
+        self._loss = to_numpy(task.loss) if has_inference else None
+        penalty = case.penalty if is_many else (np.atleast_2d(a)[0] for a in case.penalty)
+        self._is_free = np.asarray(Penalty(*penalty).is_free(fit.theta))
         # The padded arrays are copies already.
         kept = (np.asarray(a)[: len(data.y)] for a in (case.X, np.asarray(case.y).T, case.weights))
-        self._data = Encoded(data.design, *kept)
+        self._rows, self._by_covariance = Rows(*kept) if may_keep_rows() else None, {}
         self._show(fit)
         self._remember(data.design.columns)
         return self
@@ -122,12 +128,14 @@ class NonlinearRegression(ManyTargets, WithInference):
     def curve(self, number: int) -> Self:
         """The model of one of many curves, with its own `summary` and intervals."""
         self._check_fitted()
-        if self._data.y.ndim == 1:
+        if np.ndim(self._fit.status) == 0:
             raise ValueError("This model has one curve. Use it as it is.")
         one = copy(self)
-        one._data = self._data._replace(y=self._data.y[:, number])
-        one._penalty = jax.tree.map(lambda values: values[number], self._penalty)
-        one._show(self._fit.select(number))
+        fit, one._is_free, one._by_covariance = of_curves(
+            (self._fit, self._is_free, self._by_covariance), number
+        )
+        one._rows = self._rows and self._rows._replace(y=self._rows.y[:, number])
+        one._show(fit)
         return one
 
     def _show(self, fit: NonlinearFit) -> None:

@@ -24,7 +24,7 @@ from jaxreg.linear.model import LinearFit
 from jaxreg.linear.scaling import Problem
 
 _N_ALPHAS, _DECADES = 61, 6
-_FOLDS_WITH_BOUNDS = 10
+_FOLDS_WITH_BOUNDS, _MOST_FOLDS_OF_GROUPS = 10, 20
 
 
 class RidgeCV(ManyTargets, SquaredLoss):
@@ -34,13 +34,15 @@ class RidgeCV(ManyTargets, SquaredLoss):
         alphas: The penalties to try. None makes a grid that follows the data's scale and grows
             until the best is inside it.
         cv: None for leave-one-out; or a number of shuffled folds, a splitter, or (train, test)
-            pairs. With `bounds` there is no closed form, and None means 10 folds.
+            pairs. With `bounds` there is no closed form, and None means 10 folds. With `groups`
+            in `fit`, None leaves out one group at a time, or deals more than 20 into 20 folds.
         scoring: With folds, None or "r2" averages their R^2, as scikit-learn does.
             "neg_mean_squared_error" averages their errors.
         select: "min" takes the least error; "1se" the strongest penalty within one standard error.
 
     Attributes:
-        alphas_, cv_error_, cv_error_se_: The descending grid, and the error along it.
+        alphas_, cv_error_, cv_error_se_: The descending grid, and the error along it. With
+            `alpha_per_target` the last two have a row for each target.
     """
 
     def __init__(
@@ -78,31 +80,31 @@ class RidgeCV(ManyTargets, SquaredLoss):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         check_choice("select", self.select, ("min", "1se"))
         check_choice("scoring", self.scoring or "r2", ("r2", "neg_mean_squared_error"))
-        table = self._table(X, y, sample_weight, contrasts=False)
+        table = self._table(X, y, sample_weight, groups, contrasts=False)
         rows, intercept = table.rows, bool(self.fit_intercept)
         unit = self._penalty(table, 0, 1)
-        has_closed_form = (
-            self.cv is None and self.bounds is None and np.count_nonzero(rows.weights) > 1
-        )
+        is_plain = self.cv is None and self.bounds is None and groups is None
+        has_closed_form = is_plain and np.count_nonzero(rows.weights) > 1
         if self.store_cv_results and not has_closed_form:
             raise ValueError(
-                "store_cv_results=True keeps leave-one-out errors, so it needs cv=None and no "
-                "bounds."
+                "store_cv_results=True keeps leave-one-out errors, so it needs cv=None, and no "
+                "bounds or groups."
             )
         evaluate: Callable[[np.ndarray], Curve]
         if has_closed_form:
             problem = rows.problem(intercept)
             evaluate = partial(self._leave_one_out, table, problem, unit)
         else:
-            cv = _FOLDS_WITH_BOUNDS if self.cv is None else self.cv
+            default = _FOLDS_WITH_BOUNDS if groups is None else _MOST_FOLDS_OF_GROUPS
+            cv = default if self.cv is None else self.cv
             folds = Folds(
                 rows,
-                make_splits(cv, self.random_state, rows.X, rows.Y, rows.weights, groups),
+                make_splits(cv, self.random_state, rows.X, rows.Y, rows.weights, table.groups),
                 intercept,
             )
             problem, evaluate = folds.whole, partial(self._by_folds, table, folds, unit)
         if not np.isfinite(to_numpy(problem.scaling.deviation)).all():
-            self._report(table, problem.scaling.status(rows.shape[1]), [])
+            self._report(table, problem.scaling.status(rows.shape[1]))
 
         targets = (
             range(rows.Y.shape[1])
@@ -110,6 +112,10 @@ class RidgeCV(ManyTargets, SquaredLoss):
             else [slice(None)]
         )
         curves = [self._curve(partial(evaluate, target), problem, unit) for target in targets]
+        if len(curves) > 1 and self.alphas is None:
+            # Each target's grid grew as far as it needed, and all are reported on the longest.
+            alphas = np.unique(np.concatenate([curve.alphas for curve in curves]))[::-1]
+            curves = [evaluate(target, alphas).levelled() for target in targets]
         chosen = [curve.rows(curve.best(self.select)) for curve in curves]
         self._store(
             table, solve_ridge(self, table, problem, unit, [float(best.alphas) for best in chosen])
@@ -119,7 +125,9 @@ class RidgeCV(ManyTargets, SquaredLoss):
             for a in zip(*((b.alphas, b.detail["score"]) for b in chosen), strict=True)
         )
         self.alphas_ = self.path_alphas_ = curves[0].alphas
-        self.cv_error_, self.cv_error_se_ = curves[0].error, curves[0].standard_error
+        errors = np.array([(curve.error, curve.standard_error) for curve in curves]).swapaxes(0, 1)
+        self.cv_error_, self.cv_error_se_ = errors if len(curves) > 1 else errors[:, 0]
+        vars(self).pop("cv_results_", None)
         if self.store_cv_results:
             alphas = self.alphas_ if self.alphas is None else np.ravel(self.alphas).astype(float)
             residuals = self._residuals(table, problem, unit, alphas).swapaxes(1, 2)
@@ -220,7 +228,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
                     start,
                 )
                 fits.append(to_numpy(found))
-            self._report(table, _penalty_search.worst_status(fits), [])
+            self._report(table, _penalty_search.worst_status(fits))
             errors = np.array([folds.errors(number, fit) for fit in fits]) / (
                 variances[number] if by_r2 else 1
             )

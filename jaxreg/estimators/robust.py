@@ -60,9 +60,6 @@ class RobustRegression(_AnyLoss, WithInference):
         threshold: The parameter of a loss given by name. None takes its default.
         scale: s, or "mad" for the median |r| / 0.6745, found with the coefficients.
         penalty_factor, bounds: As in `Ridge`.
-
-    Attributes:
-        scale_: s. It is 1 for a loss that has none.
     """
 
     def __init__(
@@ -97,10 +94,14 @@ class RobustRegression(_AnyLoss, WithInference):
         is_plain = not (
             penalty.has_corners() or penalty.l2.any() or isinstance(loss, PiecewiseLinear)
         )
-        self._keep(table, replace(fit, scale=fit.scale.reshape(())), is_plain=is_plain)
-        self._loss = to_numpy(loss)
-        self.scale_ = float(self._fit.scale)
+        self._keep(table, fit, to_numpy(loss), is_plain=is_plain)
         return self
+
+    @property
+    def scale_(self) -> float:
+        """The residuals' scale s. It is 1 for a loss that has none."""
+        self._check_fitted()
+        return float(self._fit.scale)
 
 
 class QuantileRegression(_AnyLoss):

@@ -118,7 +118,7 @@ class _Smoothing(NumericRegressor):
 
 def _padded(data: Encoded) -> dict[str, np.ndarray]:
     size = training_size(len(data.y))
-    X, y, weights = (aligned_copy(a.astype(float, copy=False), size) for a in data[1:])
+    X, y, weights = (aligned_copy(a.astype(float, copy=False), size) for a in data[1:4])
     return {"X": X, "y": y, "weights": weights}
 
 

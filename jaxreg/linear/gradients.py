@@ -36,7 +36,7 @@ def differentiable(
     y = jnp.where(jnp.isfinite(y), y, 0)
     p, share = X.shape[1], weights / weights.sum()
     offset, spread, y_unit = (
-        scaling.anchor_offset[:p],
+        scaling.anchor[:p] - fit.origin + scaling.anchor_offset[:p],
         scaling.spread[:p],
         scaling.spread[p + target],
     )

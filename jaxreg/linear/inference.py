@@ -1,6 +1,10 @@
-"""Standard errors and diagnostics of an unpenalised fit, as R's `lm` and `MASS::rlm` give them."""
+"""Standard errors and diagnostics of an unpenalised fit, as R's `lm` and `MASS::rlm` give them.
 
-from functools import partial
+The work is done in a basis in which the weighted columns are orthonormal, so that no matrix is
+inverted. A covariance V is held there as a root R, with V = R R'.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,16 +13,20 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.chunks import reduce_chunks
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice
+from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice, is_traced
 from jaxreg._numerics.records import Record
+from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import direct
+from jaxreg.linear.direct import Spectrum
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import DeviceRows
 from jaxreg.linear.scaling import scaling_of
+from jaxreg.linear.sufficient import Sufficient, residual_sums, score
 from jaxreg.losses import Loss, PiecewiseLinear, Squared, as_loss
 
 COVARIANCES = "classical", "HC0", "HC1", "HC2", "HC3"
 _SQUARED = Squared()
+_NEGLIGIBLE_STEP = 1e-3  # standard errors
 
 
 class Inference(Record):
@@ -26,22 +34,28 @@ class Inference(Record):
 
     covariance: Any  # NaN for a coefficient that the data do not identify
     se: Any
-    sigma: Any
+    f_statistic: Any  # the Wald test, by this covariance, that all slopes are 0
+    sigma: Any  # for least squares, of a row of weight 1, as in R; otherwise the fit's scale
     df_resid: Any
     rank: Any  # with the intercept
     residuals: Any
     leverage: Any
     loo_residuals: Any  # exact for least squares; NaN where the leverage is 1
     rss: Any
-    tss: Any
+    tss: Any  # about the mean, or about 0 without an intercept
     log_likelihood: Any
     origin: Any
     variance_root: Any
+    status: Any
 
     def standard_error_at(self, X: Any) -> Any:
         """The standard error of the fitted mean at each row of X."""
         spread = dot(X - self.origin, self.variance_root[1:]) + self.variance_root[0]
         return (spread**2).sum(axis=1) ** 0.5
+
+    def without_rows(self) -> "Inference":
+        """The same without the results that have one value per row."""
+        return replace(self, residuals=None, leverage=None, loo_residuals=None)
 
 
 def infer(
@@ -56,7 +70,9 @@ def infer(
 ) -> Inference:
     """Pass the data and settings that gave `fit`. The results carry no gradient.
 
-    For least squares weights are precisions; for another loss they count cases.
+    Weights are relative, and each row of positive weight is one observation. A fit that a penalty
+    or a bound has moved, or whose robust scale has collapsed, has no standard errors. It raises a
+    ValueError, and under `jit` gives NaN and says so in `status`.
     """
     check_choice("cov", cov, COVARIANCES)
     X = as_training_matrix(X)
@@ -66,86 +82,185 @@ def infer(
         raise ValueError(
             "Standard errors need a smooth loss. Bootstrap the fit with ensemble.bag instead."
         )
-    return _infer(*lax.stop_gradient((fit, X, y, weights, loss)), intercept, cov=cov)
+    found = from_rows(*lax.stop_gradient((fit, X, y, weights, loss)), intercept, cov, True)
+    refusals = Status.NOT_AT_OPTIMUM, Status.COLLAPSED_SCALE
+    if not is_traced(found) and (status := Status(int(found.status))) in refusals:
+        raise ValueError(status.message)
+    return found
 
 
-@partial(compiled, static="cov")
-def _infer(
-    fit: LinearFit, X: Array, y: Array, weights: Array, loss: Loss, intercept: Any, *, cov: str
+def from_rows(
+    fit: LinearFit,
+    X: Any,
+    y: Any,
+    weights: Any,
+    loss: Loss,
+    intercept: Any,
+    cov: str,
+    checks_optimum: bool = False,
 ) -> Inference:
-    rows, p, used = DeviceRows(X, y[:, None], weights), X.shape[1], weights > 0
-    scaling = scaling_of(rows.whole(), rows.frame(), intercept)
-    found = direct.spectrum(direct.triangle(rows, scaling)[:, :p], scaling.noise[:p])
-    whiten, total = found.right * found.inverse, weights.sum()
-    # In this basis the columns are orthonormal, so no matrix is ever inverted.
-    basis = jnp.column_stack(
-        [jnp.ones_like(y) * intercept, dot(scaling.scaled(rows.whole())[:, :p], whiten)]
-    )
-    leverage = weights / total * jnp.sum(basis**2, axis=1)
-    residuals = y - fit.at(X)
-    r = jnp.where(used, residuals, 0)
-    rank, rss = found.rank + intercept, jnp.sum(weights * r**2)
-    is_plain = isinstance(loss, Squared)
-    n = used.sum() if is_plain else total
-    df = jnp.where(n > rank, n - rank, jnp.nan)
-    score = r if is_plain else fit.scale * loss.slope(r / fit.scale)
-    curvature = loss.curvature(r / fit.scale)
-    exactly_fitted = leverage > 1 - 1e3 * jnp.finfo(y.dtype).eps
+    """`infer` on checked arrays. The four sandwich covariances share one compiled program."""
+    kind = None if cov == "classical" else COVARIANCES.index(cov) - 1
+    return _from_rows(fit, X, y, weights, loss, intercept, kind, checks_optimum)
 
-    if cov == "classical":
-        # Huber's correction for the variation in curvature, which is 1 for least squares.
-        mean = jnp.sum(weights * curvature) / total
-        variance = jnp.sum(weights * (curvature - mean) ** 2) / (n - 1)
-        correction = 1 if is_plain else (1 + rank * variance / (n * mean**2)) / mean
-        root = (
-            jnp.eye(basis.shape[1], dtype=y.dtype)
-            * jnp.sqrt(jnp.sum(weights * score**2) / df / total)
-            * correction
-        )
+
+@compiled
+def classical(fit: LinearFit, known: Sufficient, loss: Loss, intercept: Any) -> Inference:
+    """The classical inference, without the results that have one value per row."""
+    found = _spectrum(known)
+    root = _classical_root(known, found, loss, intercept)
+    return _inference(fit, known, found, root, loss, intercept)
+
+
+def is_collapsed(scale: Any, fitted_spread: Any, fitted_size: Any, residual_size: Any) -> Any:
+    """Whether a robust scale is 0 but for rounding and the solver's tolerance."""
+    eps = jnp.finfo(scale.dtype).eps
+    return scale <= eps**0.6 * fitted_spread + eps * (64 * fitted_size + residual_size)
+
+
+@compiled
+def _from_rows(
+    fit: LinearFit,
+    X: Array,
+    y: Array,
+    weights: Array,
+    loss: Loss,
+    intercept: Any,
+    kind: Any,
+    checks_optimum: Any,
+) -> Inference:
+    """`kind` is k for HCk, or None for the classical covariance."""
+    rows, p = DeviceRows(X, y[:, None], weights), X.shape[1]
+    scaling = scaling_of(rows.whole(), rows.frame(), intercept)
+    triangle = direct.triangle(rows, scaling)[:, :p]
+    known = Sufficient(scaling, triangle, residual_sums(rows.whole(), fit, loss))
+    found, share = _spectrum(known), weights / scaling.weight
+    columns = dot(scaling.scaled(rows.whole())[:, :p], found.right * found.inverse)
+    basis = jnp.column_stack([jnp.ones_like(y) * intercept, columns])
+    leverage = share * jnp.sum(basis**2, axis=1)
+    is_exact = leverage > 1 - 1e3 * jnp.finfo(y.dtype).eps
+    residuals = y - fit.at(X)
+    r = jnp.where(weights > 0, residuals, 0)
+    terms = share * score(r, fit.scale, loss)
+
+    if kind is None:
+        root = _classical_root(known, found, loss, intercept)
     else:
-        per_case = leverage if is_plain else leverage / jnp.maximum(weights, 1)
-        kept = jnp.where(exactly_fitted, 1, 1 - per_case)
-        inflation = n / df if cov == "HC1" else kept ** {"HC0": 0, "HC2": -1, "HC3": -2}[cov]
-        terms = (weights if is_plain else jnp.sqrt(weights)) * score * jnp.sqrt(inflation) / total
-        root = reduce_chunks(
-            lambda basis, terms: direct.triangle_of(basis * terms[:, None]),
-            direct.merged_triangles,
-            (basis, terms),
-            basis.shape[1],
-        ).T
-        if not is_plain:
-            bread = dot(basis.T * (weights * curvature / total), basis)
+        # MacKinnon and White (1985): each kind makes up in its own way for residuals being small.
+        kept = jnp.where(is_exact, 1, 1 - leverage)
+        by_df = known.sums.n_rows / _residual_df(known, found, intercept)
+        inflation = jnp.select([kind == 1, kind == 2, kind == 3], [by_df, 1 / kept, kept**-2], 1)
+        root = _meat_root(basis, terms * jnp.sqrt(inflation))
+        if not isinstance(loss, Squared):
+            bread = dot(basis.T * (share * loss.curvature(r / fit.scale)), basis)
             root = jnp.linalg.solve(bread + jnp.diag(~basis.any(axis=0)), root)
 
-    slopes = dot(whiten, root[1:]) / scaling.spread[:p, None] * (scaling.stretch[:p, None] > 0)
-    at_anchor = root[0] * intercept - dot(scaling.anchor_offset[:p], slopes)
-    coefficients = jnp.vstack([at_anchor - dot(scaling.anchor[:p], slopes), slopes])
-    centre = (
-        (scaling.anchor + scaling.anchor_offset)[:p]
-        / scaling.spread[:p]
-        * (scaling.stretch[:p] > 0)
-        * found.unidentified
-    )
-    escapes = jnp.linalg.norm(
-        centre - dot(found.right, dot(centre, found.right))
-    ) > 1e-6 * jnp.linalg.norm(centre)
-    coefficients = jnp.where(
-        jnp.append(escapes, found.unidentified)[:, None], jnp.nan, coefficients
+    is_off = checks_optimum & _is_off_optimum(fit, known, dot(terms, basis))
+    return replace(
+        _inference(fit, known, found, root, loss, intercept, is_off),
+        residuals=residuals,
+        leverage=leverage,
+        loo_residuals=jnp.where(is_exact, jnp.nan, residuals / (1 - leverage)),
     )
 
-    log_weights = jnp.sum(jnp.log(jnp.where(used, weights, 1)))
+
+def _spectrum(known: Sufficient) -> Spectrum:
+    return direct.spectrum(known.triangle, known.scaling.noise[: known.triangle.shape[1]])
+
+
+def _residual_df(known: Sufficient, found: Spectrum, intercept: Any) -> Array:
+    """NaN if there are none."""
+    df = known.sums.n_rows - found.rank - intercept
+    return jnp.where(df > 0, df, jnp.nan).astype(found.inverse.dtype)
+
+
+def _classical_root(known: Sufficient, found: Spectrum, loss: Loss, intercept: Any) -> Array:
+    sums, total = known.sums, known.scaling.weight
+    size = jnp.sqrt(sums.squared_scores / total / _residual_df(known, found, intercept))
+    if not isinstance(loss, Squared):
+        # Huber's (1981) correction for the variation in the loss's curvature.
+        mean = sums.curvature / total
+        variation = (sums.squared_curvature / total / mean**2 - 1) / (sums.n_rows - 1)
+        size *= (1 + (found.rank + intercept) * variation) / mean
+    return size * jnp.eye(len(found.inverse) + 1, dtype=size.dtype)
+
+
+def _meat_root(basis: Array, terms: Array) -> Array:
+    """A root of the sum over rows of terms^2 b b', where b is a row of the basis."""
+    return reduce_chunks(
+        lambda basis, terms: direct.triangle_of(basis * terms[:, None]),
+        direct.merged_triangles,
+        (basis, terms),
+        basis.shape[1],
+    ).T
+
+
+def _is_off_optimum(fit: LinearFit, known: Sufficient, gradient: Array) -> Array:
+    """Whether the loss alone would move the fit by more than rounding and a negligible step."""
+    scaling, sums, eps = known.scaling, known.sums, jnp.finfo(gradient.dtype).eps
+    standard_error = jnp.sqrt(sums.squared_scores / scaling.weight / sums.n_rows)
+    sizes = jnp.append(jnp.abs(fit.coef), 1) * (scaling.stretch > 0)
+    rounding = dot(sizes, eps**0.6 * scaling.spread + 4 * eps * jnp.abs(scaling.anchor))
+    rounding += 4 * eps * jnp.abs(fit.level)
+    return jnp.linalg.norm(gradient) > _NEGLIGIBLE_STEP * standard_error + rounding
+
+
+def _wald(estimate: Array, root: Array, is_live: Array) -> Array:
+    """b' V^-1 b over the number of `is_live` coefficients, or NaN if their V is singular."""
+    size = jnp.linalg.norm(root * is_live[:, None], axis=1).max()
+    both = is_live & is_live[:, None]
+    scaled = jnp.where(both, dot(root / size, root.T / size), jnp.diag(~is_live))
+    variances, directions = jnp.linalg.eigh(scaled)
+    statistic = jnp.sum(dot(estimate / size, directions) ** 2 / variances) / is_live.sum()
+    is_regular = variances[0] > len(root) * 16 * jnp.finfo(root.dtype).eps
+    return jnp.where(size == 0, jnp.inf * is_live.any(), jnp.where(is_regular, statistic, jnp.nan))
+
+
+def _inference(
+    fit: LinearFit,
+    known: Sufficient,
+    found: Spectrum,
+    root: Array,
+    loss: Loss,
+    intercept: Any,
+    is_off_optimum: Any = False,
+) -> Inference:
+    """Carry a covariance's root from the orthonormal basis back to the data's units."""
+    (scaling, _, sums), p, is_plain = known, len(fit.coef), isinstance(loss, Squared)
+    spread, varies, is_live = scaling.spread[:p], scaling.stretch[:p] > 0, found.inverse > 0
+    in_basis = jnp.where(is_live, dot(fit.coef * spread * varies, found.right) / found.inverse, 0)
+    sizes = jnp.linalg.norm(in_basis), jnp.abs(fit.level), jnp.sqrt(sums.squares / scaling.weight)
+    status = first_failure(
+        flag((not is_plain) & is_collapsed(fit.scale, *sizes), Status.COLLAPSED_SCALE),
+        flag(is_off_optimum, Status.NOT_AT_OPTIMUM),
+    )
+    root = jnp.where(status == Status.OK, root, jnp.nan)
+
+    slopes = dot(found.right * found.inverse, root[1:]) / spread[:, None] * varies[:, None]
+    at_anchor = root[0] * intercept - dot(scaling.anchor_offset[:p], slopes)
+    coefficients = jnp.vstack([at_anchor - dot(scaling.anchor[:p], slopes), slopes])
+    # The intercept is identified only if the collinear columns' means obey their relation too.
+    centre = (scaling.anchor + scaling.anchor_offset)[:p] / spread * varies * found.unidentified
+    outside = centre - dot(found.right, dot(centre, found.right))
+    escapes = jnp.linalg.norm(outside) > 1e-6 * jnp.linalg.norm(centre)
+    is_unknown = jnp.append(escapes, found.unidentified)
+    coefficients = jnp.where(is_unknown[:, None], jnp.nan, coefficients)
+
+    n, rss = sums.n_rows, sums.squares
     return Inference(
         covariance=dot(coefficients, coefficients.T),
         se=jnp.linalg.norm(coefficients, axis=1),
-        sigma=jnp.sqrt(rss / df) if is_plain else fit.scale,
-        df_resid=n - rank,
-        rank=rank,
-        residuals=residuals,
-        leverage=leverage,
-        loo_residuals=jnp.where(exactly_fitted, jnp.nan, residuals / (1 - leverage)),
+        f_statistic=_wald(in_basis, root[1:], is_live),
+        sigma=jnp.sqrt(rss / _residual_df(known, found, intercept)) if is_plain else fit.scale,
+        df_resid=n - found.rank - intercept,
+        rank=found.rank + intercept,
+        residuals=None,
+        leverage=None,
+        loo_residuals=None,
         rss=rss,
-        tss=total * (scaling.spread[p] * (scaling.stretch[p] > 0)) ** 2,
-        log_likelihood=(log_weights - n * (jnp.log(2 * jnp.pi * rss / n) + 1)) / 2,
+        tss=scaling.weight * (scaling.spread[p] * (scaling.stretch[p] > 0)) ** 2,
+        log_likelihood=(sums.log_weights - n * (jnp.log(2 * jnp.pi * rss / n) + 1)) / 2,
         origin=scaling.anchor[:p],
         variance_root=jnp.vstack([at_anchor, slopes]),
+        status=first_failure(scaling.status(p), status),
     )

@@ -12,7 +12,7 @@ from jaxreg._numerics.records import Record
 class LinearFit(Record):
     """intercept + X @ coef. With several targets, `coef` has one row for each.
 
-    It is held as its `level` at the point `origin` within the data, so that large offsets in X
+    It is held as its `level` at the point `origin`, the columns' mean, so that large offsets in X
     cost predictions no digits.
     """
 

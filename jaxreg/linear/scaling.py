@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.compiling import compiled, materialize
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, first_failure, flag
@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
     centre: Array
     stretch: Array  # 0 for a column that is constant
     deviation: Array  # in the data's units
-    anchor: Array  # a point in the data's units near the centre, or 0 without an intercept
+    anchor: Array  # the centre in the data's units, rounded, or 0 without an intercept
     anchor_offset: Array  # the centre less the anchor
 
     @property
@@ -151,6 +151,9 @@ def _scaling(moments: Moments, frame: Frame, intercept: Any) -> Scaling:
     deviation *= ~(deviation <= jnp.finfo(deviation.dtype).eps * jnp.abs(moments.mean - zero))
     centre = jnp.where(intercept, moments.mean, zero)
     size = jnp.hypot(deviation, moments.mean - centre)
-    anchor, offset = (jnp.where(intercept, a, 0) for a in (frame.origin, moments.mean * frame.unit))
+    # The frame's origin is a training row, which a fit must not carry into a saved file.
+    from_origin = moments.mean * frame.unit
+    mean = materialize(frame.origin + from_origin)
+    anchor, offset = (jnp.where(intercept, a, 0) for a in (mean, frame.origin - mean + from_origin))
     stretch = jnp.where(size == 0, 0, 1 / size)
     return Scaling(frame, moments.weight, centre, stretch, deviation * frame.unit, anchor, offset)

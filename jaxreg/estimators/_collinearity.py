@@ -1,0 +1,34 @@
+"""Say which column makes a design collinear."""
+
+import numpy as np
+
+from jaxreg.estimators._columns import listed
+from jaxreg.estimators._design import Design
+from jaxreg.estimators._host_rows import HostRows
+
+_NULL = 1e-10  # an eigenvalue of the scaled columns' Gram matrix, per column
+
+
+def message(design: Design, rows: HostRows, collinear: np.ndarray, intercept: bool) -> str:
+    """Name first the column whose removal would mend the most, or of several the last.
+
+    `collinear` flags the encoded columns whose coefficients are not identified.
+    """
+    flagged, sources = np.flatnonzero(collinear), design.sources
+    blocks: dict[object, list[int]] = {}
+    for place, j in enumerate(flagged):
+        blocks.setdefault(sources[j][0], []).append(place)
+    gram = rows.problem(intercept).gram
+    if gram is None:  # With more columns than rows, the one with the most levels is to blame.
+        mended = [len(block) for block in blocks.values()]
+    else:
+        sizes, directions = np.linalg.eigh(np.asarray(gram)[np.ix_(flagged, flagged)])
+        relations = directions[:, sizes <= max(_NULL * len(flagged), sizes[0])]
+        mended = [np.linalg.matrix_rank(relations[block], 1e-6) for block in blocks.values()]
+    names = list(blocks)
+    cause = names.pop(len(names) - 1 - int(np.argmax(mended[::-1])))
+    others = f" These columns take part too: {listed(names, 8)}." * bool(names)
+    return (
+        f"Column {cause!r} is constant or collinear with others.{others} Predictions are right, "
+        f"but {len(flagged):,} coefficients are not unique. Drop {cause!r}, or use Ridge."
+    )

@@ -1,0 +1,100 @@
+"""The sums from which classical standard errors follow, so that they need no rows later."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from jaxreg._numerics.algebra import branch, cholesky, dot
+from jaxreg._numerics.chunks import added
+from jaxreg._numerics.compiling import compiled
+from jaxreg.linear import direct
+from jaxreg.linear.model import LinearFit
+from jaxreg.linear.rows import Chunk, Rows
+from jaxreg.linear.scaling import Problem, Scaling
+from jaxreg.losses import Loss, Squared
+
+# Working from the Gram matrix may magnify rounding by this much, which leaves ten digits.
+_MOST_MAGNIFICATION = 1e6
+
+
+class ResidualSums(NamedTuple):
+    """Over the rows of positive weight w, with residuals r and the loss's slope psi."""
+
+    n_rows: Any
+    log_weights: Any
+    squares: Any  # of w r^2
+    squared_scores: Any  # of w (s psi(r / s))^2, where s is the scale
+    curvature: Any  # of w psi'(r / s)
+    squared_curvature: Any
+
+
+class Sufficient(NamedTuple):
+    scaling: Scaling
+    triangle: Any  # (rows, p), with R'R the mean products of the scaled columns
+    sums: ResidualSums
+
+
+def score(residuals: Array, scale: Any, loss: Loss) -> Array:
+    """The loss's slope, in the units of y."""
+    return residuals if isinstance(loss, Squared) else scale * loss.slope(residuals / scale)
+
+
+@compiled
+def residual_sums(chunk: Chunk, fit: LinearFit, loss: Loss) -> ResidualSums:
+    """Those of a fit with one target."""
+    weights = chunk.weights
+    r = jnp.where(weights > 0, chunk.Y[:, 0] - fit.at(chunk.X), 0)
+    curvature = loss.curvature(r / fit.scale)
+    terms = r**2, score(r, fit.scale, loss) ** 2, curvature, curvature**2
+    return ResidualSums(*_counts(weights), *(jnp.sum(weights * term) for term in terms))
+
+
+def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Sufficient:
+    """From the rows' least-squares `problem`. They are read again only where it lacks digits."""
+    scaling, p = problem.scaling, rows.shape[1]
+
+    def by_qr() -> Array:
+        return direct.triangle(rows, scaling)[:, :p]
+
+    def by_residuals() -> ResidualSums:
+        return rows.reduce(residual_sums, added, fit, loss)
+
+    if problem.gram is None:
+        return Sufficient(scaling, direct.triangle_of(problem.design)[:, :p], by_residuals())
+    triangle, is_accurate, rss, is_rss_accurate = _from_gram(problem, fit)
+
+    def by_gram() -> ResidualSums:
+        return ResidualSums(*_counts(rows.weights), rss, rss, scaling.weight, scaling.weight)
+
+    return Sufficient(
+        scaling,
+        branch(is_accurate, lambda: triangle, by_qr),
+        branch(isinstance(loss, Squared) and is_rss_accurate, by_gram, by_residuals),
+    )
+
+
+def _counts(weights: Any) -> tuple[Any, Any]:
+    """The rows of positive weight, and the sum of the weights' logarithms."""
+    library = weights.__array_namespace__()
+    n_rows = library.sum(weights > 0, dtype=library.int32)
+    return n_rows, library.sum(library.log(library.where(weights > 0, weights, 1)))
+
+
+@compiled
+def _from_gram(problem: Problem, fit: LinearFit) -> tuple[Array, Array, Array, Array]:
+    """The triangle and the residual sum of squares, each with whether it can be trusted."""
+    assert problem.gram is not None
+    scaling, gram, p = problem.scaling, problem.gram, len(fit.coef)
+    lower = cholesky(jnp.fill_diagonal(gram[:p, :p], 1, inplace=False))
+    inverse = solve_triangular(lower, jnp.eye(p, dtype=gram.dtype), lower=True)
+    is_accurate = jnp.sum(inverse**2, axis=0).max() < _MOST_MAGNIFICATION
+    contrast = jnp.append(-fit.coef * scaling.spread[:p] / scaling.spread[p], 1)
+    unexplained = dot(contrast, dot(gram, contrast))
+    return (
+        jnp.pad(lower.T * (scaling.stretch[:p] > 0), ((0, 1), (0, 0))),
+        is_accurate,
+        unexplained * scaling.weight * scaling.spread[p] ** 2,
+        dot(contrast, contrast) < _MOST_MAGNIFICATION * unexplained,
+    )
