@@ -18,6 +18,9 @@ from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.sharding import SPLIT, SPLIT_LAST, WHOLE, Peers, mesh_of, on_shards
 
 _STEP_BACK = 0.9995
+# Among many rows, one always cuts the trial step short. Mehrotra's rule would then only re-centre,
+# for hundreds of steps at an extreme quantile. So each step aims at no more than this of the gap.
+_MOST_CENTRING = 0.1
 
 
 class Hinges(NamedTuple):
@@ -26,6 +29,13 @@ class Hinges(NamedTuple):
     corner: Array
     weight: Array
     tilt: Array
+
+    @property
+    def balance(self) -> Array:
+        """1 at the median and for a one-sided hinge. It is small at an extreme quantile, as is the
+        objective."""
+        product = 4 * self.tilt * (1 - self.tilt)
+        return jnp.where(product > 0, product, 1)
 
     def for_rows(self, target: Array, share: Array) -> "Hinges":
         """From those of one row with target 0 and weight 1."""
@@ -101,7 +111,7 @@ def _minimise(peers: Peers, program: Program, start: Array, max_iter: Any) -> So
         jnp.concatenate([a.ravel(), b.ravel()]) for a, b in zip(on_rows, on_unknowns, strict=True)
     )
     n_on_rows, tolerance = on_rows.corner.size, sum_tolerance(start.dtype)
-    live, total = weight > 0, peers.sum(on_rows.weight.sum())
+    live, total = weight > 0, peers.sum(jnp.sum(on_rows.weight * on_rows.balance))
 
     def fitted(z: Array) -> Array:
         return jnp.concatenate(
@@ -154,7 +164,8 @@ def _minimise(peers: Peers, program: Program, start: Array, max_iter: Any) -> So
 
         gap = gap_at(point)
         affine = direction(0, 0)
-        goal = (gap_at(moved(affine)[0]) / gap) ** 3 * gap / (2 * peers.sum(weight.sum()))
+        centring = jnp.minimum((gap_at(moved(affine)[0]) / gap) ** 3, _MOST_CENTRING)
+        goal = centring * gap / (2 * peers.sum(weight.sum()))
         new, length = moved(
             direction(goal - affine.over * affine.slack, goal - affine.under * affine.rest)
         )

@@ -23,7 +23,7 @@ from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Scaling, problem_of
 from jaxreg.losses import PiecewiseLinear
 
-_MOST_STEPS, _SAMPLE_STEPS, _BAND_STEPS = 200, 8, 50
+_SAMPLE_STEPS, _BAND_STEPS = 8, 50  # at the median
 _MOST_BANDS = 3
 
 
@@ -121,9 +121,14 @@ def _unscaled(setup: _Setup, found: Solution, rough: LinearFit, penalty: Penalty
 
 @compiled
 def _minimise(chunk: Chunk, setup: _Setup, pull: Array, start: Array, max_iter: Any) -> Solution:
-    return interior_point.minimise(
-        setup.program(chunk, pull), start, jnp.minimum(max_iter, _MOST_STEPS)
-    )
+    return interior_point.minimise(setup.program(chunk, pull), start, max_iter)
+
+
+@compiled
+def _step_limit(loss: Hinges, is_sample: Array, max_iter: Any) -> Array:
+    """For a part of the rows. An extreme quantile lies further from the start."""
+    extra = -8 * jnp.log10(loss.balance.min())
+    return jnp.minimum(max_iter, jnp.where(is_sample, _SAMPLE_STEPS, _BAND_STEPS) + extra.astype(jnp.int32))
 
 
 def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> Solution:
@@ -155,7 +160,7 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
         pull = branch(
             is_sample, lambda: 0 * start, lambda: others.reduce(_pull, added, setup, last.z)
         )
-        steps = jnp.minimum(max_iter, jnp.where(is_sample, _SAMPLE_STEPS, _BAND_STEPS))
+        steps = _step_limit(setup.loss, is_sample, max_iter)
         found = _minimise(rows.take(index)._replace(weights=weights), setup, pull, last.z, steps)
         n_crossed = branch(
             is_sample,
