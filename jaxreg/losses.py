@@ -5,13 +5,17 @@ works too.
 """
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.tracing import Traced, trace
 
 __all__ = ["Absolute", "Bisquare", "EpsilonInsensitive", "Huber", "Loss", "Quantile", "Squared"]
@@ -40,9 +44,32 @@ class Loss(eqx.Module):
     def is_valid(self) -> Any:
         return True
 
+    def redescends(self, dtype: Any) -> bool:
+        """Whether the slope falls back for large residuals, or under `jit` may do so.
+
+        Such a loss has local optima, so its fit depends on the start.
+        """
+        if is_traced(self):
+            return True
+        with jax.core.eval_context():
+            slopes = np.asarray(_slopes(self, _RESIDUALS.astype(dtype))) * np.sign(_RESIDUALS)
+        steepest = np.fmax.accumulate(slopes, axis=1)
+        return bool(np.any((steepest > 0) & (slopes < 0.9 * steepest)))
+
+
+_RESIDUALS = np.outer([1, -1], np.geomspace(1e-3, 1e4, 128))
+
+
+@compiled
+def _slopes(loss: Loss, residuals: Array) -> Array:
+    return loss.slope(residuals)
+
 
 class Squared(Loss):
     """r^2 / 2."""
+
+    def redescends(self, dtype: Any) -> bool:
+        return False
 
     def __call__(self, r: Array) -> Array:
         return r**2 / 2
@@ -82,6 +109,9 @@ class Huber(Reweighting):
     def weight(self, r: Array) -> Array:
         return self.threshold / jnp.maximum(jnp.abs(r), self.threshold)
 
+    def redescends(self, dtype: Any) -> bool:
+        return False
+
 
 class Bisquare(Reweighting):
     """Tukey's c^2 / 6 * (1 - (1 - (r / c)^2)^3), constant beyond the threshold c. Not convex."""
@@ -95,6 +125,9 @@ class Bisquare(Reweighting):
     def weight(self, r: Array) -> Array:
         return (1 - jnp.clip(r / self.threshold, -1, 1) ** 2) ** 2
 
+    def redescends(self, dtype: Any) -> bool:
+        return True
+
 
 class PiecewiseLinear(Loss):
     """A sum of hinges."""
@@ -107,6 +140,9 @@ class PiecewiseLinear(Loss):
     def __call__(self, r: Array) -> Array:
         costs = [jnp.maximum(up * (r - at), down * (at - r)) for at, up, down in self.hinges]
         return sum(costs[1:], costs[0])
+
+    def redescends(self, dtype: Any) -> bool:
+        return False
 
 
 class Absolute(PiecewiseLinear):
@@ -157,6 +193,19 @@ def as_loss(loss: Loss | Callable[[Array], Array], dtype: Any) -> Loss:
         )
     if isinstance(loss, OwnLoss):
         return loss
+    if isinstance(loss, Huber | Bisquare | Quantile | EpsilonInsensitive):
+        _check_one_number(*next(iter(vars(loss).items())))
     if isinstance(loss, Loss):
         return jax.tree.map(lambda value: jnp.asarray(value, dtype), loss)
     return OwnLoss(trace(loss, ((),), dtype, "The loss must map one residual to one number"))
+
+
+def _check_one_number(name: str, value: Any) -> None:
+    is_array = isinstance(value, np.ndarray | Array)
+    if isinstance(value, Real) or (is_array and value.shape == () and value.dtype.kind in "fiu"):
+        return
+    shown = f"an array of shape {value.shape}" if is_array and value.shape else repr(value)
+    raise ValueError(
+        f"The loss's {name} must be one number, not {shown}. For several values, fit one model "
+        "for each."
+    )

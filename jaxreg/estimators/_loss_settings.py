@@ -37,6 +37,8 @@ def checked_loss(loss: Any, threshold: Any) -> losses.Loss:
 
 def checked_scale(scale: Any) -> float | None:
     """None for "mad"."""
-    if scale != "mad" and not (isinstance(scale, Real) and 0 < float(scale) < np.inf):
+    if isinstance(scale, str) and scale == "mad":
+        return None
+    if not (isinstance(scale, Real) and 0 < float(scale) < np.inf):
         raise ValueError(f"scale={scale!r} is invalid. Give 'mad' or a positive number.")
-    return None if scale == "mad" else float(scale)
+    return float(scale)

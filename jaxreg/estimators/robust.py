@@ -36,7 +36,7 @@ class _AnyLoss(LinearRegressor):
         table = self._table(X, y, sample_weight, contrasts=not (l1 or l2))
         penalty, rows = self._penalty(table, l1, l2), table.rows
         settings = penalty, loss, scale, bool(self.fit_intercept), max_iter
-        method = squared.method_for(rows.shape, penalty)
+        method = squared.method_for(rows.shape, penalty, redescends=loss.redescends(float))
 
         def run(size: int) -> LinearFit:
             # One compiled program is quicker, but needs X on the device, which means a copy.

@@ -66,7 +66,7 @@ def fit(
     penalty = make_penalty(X, l1, l2, bounds)
     loss = losses.as_loss(loss, X.dtype)
     scale = as_scale(scale)
-    method = squared.method_for(X.shape, penalty, max_active)
+    method = squared.method_for(X.shape, penalty, max_active, loss.redescends(X.dtype))
     arguments = X, Y, weights, penalty, loss, scale, intercept
 
     def run(size: int) -> LinearFit:

@@ -1,5 +1,6 @@
 """Smooth losses by iteratively reweighted least squares, with the scale found as in MASS::rlm."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.indexing import either
 from jaxreg._numerics.medians import NORMAL_MAD, least_scale, median_magnitude
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance
 from jaxreg._numerics.status import Status, first_failure, flag
-from jaxreg.linear import squared
+from jaxreg.linear import resistant, squared
 from jaxreg.linear.direct import redundant_columns
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
@@ -22,7 +24,16 @@ from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, Reweighting
 
 _MOST_HALVINGS = 40
+_FEWEST_GUIDED, _MOST_GUIDED, _SCALE_DAMPING = 3, 30, 0.2
 _NEAR, _LONGEST_STRETCH, _MOST_STRETCHED = 0.01, 8, 100
+
+
+class _Guide(NamedTuple):
+    """A redescending fit opens with bisquare steps, which make Yohai's MM-estimate of a start."""
+
+    is_on: Array
+    most_steps: Array
+    scale: Array  # the start's, below which those steps do not go
 
 
 class _State(NamedTuple):
@@ -33,6 +44,12 @@ class _State(NamedTuple):
     pinned: Array  # a ridge penalty that holds redundant columns at 0
     move: Array  # in the residuals over the scale, that the last fit asked for
     stretch: Array  # how far that move was taken
+    guide: _Guide | None = None
+
+    @property
+    def is_opening(self) -> Array:
+        """Whether the next step is a weighted least-squares fit to y, whatever the loss."""
+        return self.n_iter == 0 if self.guide is None else self.guide.is_on
 
 
 def solve(
@@ -44,7 +61,10 @@ def solve(
     max_iter: Any,
     method: Method,
 ) -> LinearFit:
-    """Start from least squares. With `scale` None, it is median |r| / 0.6745 at every step."""
+    """Start from least squares, and if the loss redescends, from an S-estimate too.
+
+    With `scale` None, it is median |r| / 0.6745 at every step.
+    """
     y, weights = jnp.asarray(rows.Y[:, 0]), jnp.asarray(rows.weights)
     start, least = _start(y, weights, penalty)
 
@@ -60,15 +80,68 @@ def solve(
         pinned, settled = _pinning(new, problem)
         return new._replace(pinned=pinned, settled=settled)
 
-    fit, _, settled, n_iter, *_ = rows.repeat(
-        lambda s: ~s.settled & (s.n_iter <= max_iter), iterate, start
-    )
+    def goes_on(state: _State) -> Array:
+        return ~state.settled & (state.n_iter <= max_iter)
+
+    if method.redescends:
+        found = _from_both_starts(rows, weights, intercept, goes_on, iterate, start)
+    else:
+        found = rows.repeat(goes_on, iterate, start)
+    fit, _, settled, n_iter, *_ = found
     status = first_failure(
         flag(fit.status == Status.INVALID_X, Status.INVALID_X),
         flag(~settled | ~jnp.isfinite(fit.level).all(), Status.NOT_CONVERGED),
         fit.status,
     )
     return replace(fit, n_iter=n_iter - 1, status=status)
+
+
+def _from_both_starts(
+    rows: Rows,
+    weights: Array,
+    intercept: Any,
+    goes_on: Callable[[_State], Array],
+    iterate: Callable[[_State], _State],
+    blank: _State,
+) -> _State:
+    """The fit from least squares, which is R's, unless the other suits most rows better.
+
+    Both runs go through one loop, so that the step is compiled once.
+    """
+    other = resistant.start(rows, intercept)
+    first = blank._replace(guide=_Guide(jnp.bool(True), jnp.int32(1), other.scale))
+    guide = _Guide(jnp.bool(True), jnp.int32(_MOST_GUIDED), other.scale)
+    second = blank._replace(guide=guide, residual=other.residual)
+
+    def run(progress: tuple[_State, Array]) -> tuple[_State, Array]:
+        best, number = progress
+
+        def is_ahead(state: _State) -> Array:
+            return _is_ahead(state, best, number == 0, weights, other.scale)
+
+        last = rows.repeat(
+            lambda state: goes_on(state) & (state.is_opening | is_ahead(state)),
+            iterate,
+            _either(number == 0, first, second),
+        )
+        return _either(is_ahead(last), last, best), number + 1
+
+    return rows.repeat(lambda progress: progress[1] < 2, run, (first, jnp.int32(0)))[0]  # type: ignore[no-any-return]
+
+
+_either = compiled(either)
+
+
+@compiled
+def _is_ahead(
+    state: _State, rival: _State, is_alone: Array, weights: Array, start_scale: Array
+) -> Array:
+    def compare() -> Array:
+        # A penalty may hold both fits' residuals far above those of the start.
+        scale = jnp.fmax(start_scale, jnp.fmin(state.fit.scale, rival.fit.scale))
+        return resistant.fits_better(state.residual, rival.residual, weights, scale)
+
+    return lax.cond(is_alone, lambda: is_alone, compare)
 
 
 @compiled
@@ -109,13 +182,21 @@ def _reweighted(
     """The scale, and the next least-squares fit's target (None for y), weights and penalty."""
     if scale is None:
         scale = jnp.maximum(median_magnitude(state.residual, weights) / NORMAL_MAD, least)
-    is_first, scale = state.n_iter == 0, jnp.asarray(scale, y.dtype)
+        if state.guide is not None:
+            # The median may jump between two rows for ever, unless it is followed slowly.
+            damped = state.fit.scale + _SCALE_DAMPING * (scale - state.fit.scale)
+            scale = jnp.where(state.n_iter > _MOST_STRETCHED, damped, scale)
+    if state.guide is not None:
+        scale = jnp.where(state.guide.is_on, jnp.maximum(scale, state.guide.scale), scale)
+    is_opening, scale = state.is_opening, jnp.asarray(scale, y.dtype)
     u = state.residual / scale
     factor = loss.weight(u)
-    working = weights * jnp.where(is_first, 1, factor)
+    working = weights * jnp.where(
+        is_opening, 1 if state.guide is None else resistant.trust(u), factor
+    )
     target = None
     if not isinstance(loss, Reweighting):
-        target = jnp.where(is_first, y, y - state.residual + scale * loss.slope(u) / factor)[
+        target = jnp.where(is_opening, y, y - state.residual + scale * loss.slope(u) / factor)[
             :, None
         ]
     shared = penalty.times(weights.sum() / working.sum())
@@ -140,14 +221,18 @@ def _advanced(
     loss: Loss,
     scale: Array,
 ) -> _State:
-    is_first, eps = state.n_iter == 0, jnp.finfo(scale.dtype).eps
+    is_opening, eps = state.is_opening, jnp.finfo(scale.dtype).eps
     change = root_mean_square(residual - state.residual, working)
     rounding = jnp.sum(jnp.abs(fit.coef) * scaling.spread[:-1]) + eps**0.2 * jnp.abs(
         scaling.anchor[-1]
     )
     is_small = change <= sum_tolerance(scale.dtype) * (8 * scale + rounding)
-    settled = jnp.isnan(change) | (is_small & ~is_first)
+    settled = jnp.isnan(change) | (is_small & ~is_opening)
     new = state._replace(fit=fit, residual=residual, settled=settled, n_iter=state.n_iter + 1)
+    if (guide := state.guide) is not None:
+        is_moving = (change > _NEAR * scale) | (new.n_iter < _FEWEST_GUIDED)
+        is_on = guide.is_on & is_moving & (new.n_iter < guide.most_steps)
+        new = new._replace(guide=guide._replace(is_on=is_on))
     if isinstance(loss, Reweighting):
         move = (residual - state.residual) / scale
         stretch = jnp.where(change < _NEAR * scale, _stretch(state, move, working), 1)
@@ -155,7 +240,9 @@ def _advanced(
         residual += jnp.where(stretch > 1, (stretch - 1) * scale * move, 0)
     else:
         fit, residual = lax.cond(
-            is_first, lambda: new[:2], lambda: _backtrack(state, new, loss, penalty, weights, scale)
+            is_opening,
+            lambda: new[:2],
+            lambda: _backtrack(state, new, loss, penalty, weights, scale),
         )
     return new._replace(fit=replace(fit, scale=scale), residual=residual)
 

@@ -25,12 +25,17 @@ class Method:
 
     has_corners: bool  # an L1 penalty or a bound
     max_active: int
+    redescends: bool  # whether the loss needs a high-breakdown start
 
 
-def method_for(shape: tuple[int, ...], penalty: Penalty, max_active: int | None = None) -> Method:
-    return Method(
-        penalty.has_corners(), min(max_active or penalized.default_working_set(shape), shape[1])
-    )
+def method_for(
+    shape: tuple[int, ...],
+    penalty: Penalty,
+    max_active: int | None = None,
+    redescends: bool = False,
+) -> Method:
+    size = min(max_active or penalized.default_working_set(shape), shape[1])
+    return Method(penalty.has_corners(), size, redescends)
 
 
 def solve(
