@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxreg import Status, linear, losses
-from jaxreg.estimators import LinearRegression, RobustRegression
+from jaxreg.estimators import LinearRegression, NonlinearRegression, RobustRegression
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 COEF = np.array([2.0, -3, 1, 4])
@@ -90,3 +90,22 @@ def test_under_jit_and_vmap_in_float32():
     for k in range(2):
         expected = LinearRegression().fit(X[k, sound[k]], y[k, sound[k]]).coef_
         assert_allclose(fits.coef[k], expected, atol=0.06)
+
+
+@pytest.mark.parametrize("start", [0, 1, np.append(COEF, 5) + 0.3], ids=["0", "1", "near"])
+def test_a_users_model(start):
+    model = NonlinearRegression(lambda b, x: b[:4] @ x + b[4], start + np.zeros(5), "bisquare")
+    for kind in ("typos", "cluster"):
+        X, y, sound = spoiled(kind, 0.2)
+        expected = LinearRegression().fit(X[sound], y[sound]).coef_
+        assert_allclose(model.fit(X, y).params_[:4], expected, atol=0.06)
+
+
+def test_a_good_start_is_not_lost_to_least_squares():
+    x = np.linspace(0, 10, 200)
+    y = 3 * np.exp(-((x - 3) ** 2)) + 0.05 * np.random.default_rng(0).normal(size=200)
+    y[(x > 4) & (x < 6)] += 40
+    peak = NonlinearRegression(
+        lambda b, x: b[0] * jnp.exp(-((x - b[1]) ** 2) / b[2]), [2.8, 3.1, 1.1], "bisquare"
+    )
+    assert_allclose(peak.fit(x[:, None], y).params_, [3, 3, 1], atol=0.06)

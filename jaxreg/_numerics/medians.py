@@ -59,6 +59,20 @@ def median_magnitude(values: Array, weights: Array) -> Array:
     return low / 2 + high / 2
 
 
+def centres_and_spreads(table: Array, weights: Array) -> tuple[Array, Array]:
+    """Each column's median, and the median of its deviations that are not 0, as a dummy needs."""
+
+    def of_column(values: Array) -> tuple[Array, Array]:
+        values = jnp.where(weights > 0, values, 0)
+        side = jnp.where(jnp.sum(weights * (values < 0)) > weights.sum() / 2, -1, 1)
+        centre = side * median_magnitude(jnp.maximum(side * values, 0), weights)
+        spread = median_magnitude(values - centre, weights * (values != centre))
+        varies = (spread > 0) & (spread < jnp.inf)
+        return centre, jnp.where(varies, spread, jnp.abs(centre) + (centre == 0))
+
+    return lax.map(of_column, table.T)  # type: ignore[no-any-return]
+
+
 def least_scale(y: Array, weights: Array) -> Array:
     """If most rows fit exactly the residuals' scale tends to 0, and must stop above rounding."""
     limits = jnp.finfo(y.dtype)

@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import cholesky, cholesky_solve, cross_products, dot
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, either
-from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
+from jaxreg._numerics.medians import NORMAL_MAD, centres_and_spreads, median_magnitude
 from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
 from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.losses import Bisquare
@@ -104,7 +104,7 @@ def _uniform(shape: Any, dtype: Any) -> np.ndarray:
 def _search(sample: Chunk, intercept: Any) -> tuple[_Units, Array, Array]:
     """The units; the coefficients in them, with the intercept last; and the residuals' scale."""
     weights, (n, p) = sample.weights, sample.X.shape
-    units = _units(sample)
+    units = _Units(*centres_and_spreads(jnp.hstack([sample.X, sample.Y]), weights))
     if p > _MOST_COLUMNS or n <= 2 * (p + 1):
         return units, jnp.zeros(p + 1, weights.dtype), jnp.zeros_like(weights[0])
     values = units.standardized(sample, intercept)
@@ -139,22 +139,6 @@ def _search(sample: Chunk, intercept: Any) -> tuple[_Units, Array, Array]:
     subsets = jnp.pad(subsets, ((0, _N_POLISHES), (0, 0)))
     _, z, scale = lax.scan(attempt, (weights, 0 * y[: p + 1], jnp.inf + weights[0]), subsets)[0]
     return units, z, jnp.where((n_live > 2 * (p + 1)) & (scale < jnp.inf), scale * units.unit[p], 0)
-
-
-def _units(sample: Chunk) -> _Units:
-    """The unit is the median of the deviations that are not 0, so a dummy has one too."""
-    weights = sample.weights
-
-    def of_column(values: Array) -> _Units:
-        values = jnp.where(weights > 0, values, 0)
-        side = jnp.where(dot(weights, values < 0) > weights.sum() / 2, -1, 1)
-        centre = side * median_magnitude(jnp.maximum(side * values, 0), weights)
-        unit = median_magnitude(values - centre, weights * (values != centre))
-        return _Units(
-            centre, jnp.where((unit > 0) & (unit < jnp.inf), unit, jnp.abs(centre) + (centre == 0))
-        )
-
-    return lax.map(of_column, jnp.vstack([sample.X.T, sample.Y.T]))  # type: ignore[no-any-return]
 
 
 def _solve(design: Array, weights: Array, sides: Array) -> Array:

@@ -63,7 +63,7 @@ def fit(
         l1, l2, bounds: Numbers, one value per parameter, or pytrees like `init`, in which keys
             may be left out. `bounds` is (lower, upper), or a dict of such pairs.
         fixed: The names of parameters that keep their starting values, or a pytree of flags.
-        max_iter: The most steps of each of three attempts, or of the `optimizer`.
+        max_iter: The most steps of each attempt, or of the `optimizer`.
         optimizer: An optax optimiser, in place of Levenberg-Marquardt. With `batch_size`, each
             step sees that many rows, drawn by `key`.
     """
@@ -166,8 +166,9 @@ def prepare(
     penalty = parameters.penalty_of(layout, start, l1, l2, bounds, fixed, dtype)
     if traced.program.has_computed_indices:
         _check_indices(traced, jnp.clip(start, penalty.lower, penalty.upper), X, weights, contract)
+    loss = losses.as_loss(loss, dtype)
     task = Task(
-        traced, losses.as_loss(loss, dtype), as_scale(scale), max_iter, penalty.has_corners()
+        traced, loss, as_scale(scale), max_iter, penalty.has_corners(), loss.redescends(dtype)
     )
     return task, Case(X, y, weights, start, penalty)
 

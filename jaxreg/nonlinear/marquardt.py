@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.indexing import arange, either
 from jaxreg._numerics.status import Status
-from jaxreg.nonlinear import problem, steps
+from jaxreg.nonlinear import problem, routes, steps
 from jaxreg.nonlinear.problem import Case, Point, Task, Units
 from jaxreg.nonlinear.steps import Step, Verdict
 
@@ -47,6 +47,7 @@ class State(NamedTuple):
     n_iter: Array
     best: Outcome
     is_done: Array
+    route: routes.Route | None  # for a loss that redescends
 
 
 def start(task: Task, case: Case) -> State:
@@ -71,6 +72,7 @@ def start(task: Task, case: Case) -> State:
         n_iter=none,
         best=best,
         is_done=is_invalid,
+        route=routes.first(case) if task.redescends else None,
     )
 
 
@@ -86,6 +88,8 @@ def advance(task: Task, case: Case, state: State, n_steps: Any) -> State:
 def _try(task: Task, case: Case, state: State) -> State:
     """Evaluate the trial, take it if it is better, and adapt the damping as Nielsen does."""
     units, old, (z, promised) = state.units, state.point, state.trial
+    if state.route is not None:
+        case = case._replace(weights=state.route.weights(case.weights, state.is_plain))
     residual = problem.residuals(task, case, units, z)
     scale = problem.scale_of(task, units, residual, case.weights)
     new = problem.point_at(task, case, units, z, scale, state.is_plain, diagonal=False)
@@ -157,8 +161,17 @@ def _conclude(task: Task, case: Case, state: State) -> State:
         jnp.int32(Status.OK),
     )
     is_best = (status == Status.OK) | (point.objective < best.point.objective * (1 - 1e-6))
+    if state.route is not None:
+        is_rival = (status == Status.OK) & routes.is_clearly_better(task, case, point, best.point)
+        is_best = jnp.where(best.status == Status.OK, is_rival, is_best)
     best = either(ends & is_best & ~is_lost, Outcome(point, verdict.stationarity, status), best)
-    is_last = (status == Status.OK) | (state.attempt == len(_FIRST_DAMPING) - 1)
+    is_last = (best.status == Status.OK) | (state.attempt == len(_FIRST_DAMPING) - 1)
+    is_plain, route, retries = state.is_plain & ~turns_robust, state.route, ends & ~is_last
+    if route is not None:
+        reroutes = ends & route.has_next
+        route = route._replace(number=route.number + reroutes)
+        is_plain |= reroutes & route.begins_plain
+        is_last, retries = is_last & ~reroutes, retries & ~reroutes
 
     # The rein keeps a parameter from jumping by much more than its size.
     slope = steps.slope_and_room(state.units.penalty, point.z, point.gradient)[0]
@@ -171,8 +184,9 @@ def _conclude(task: Task, case: Case, state: State) -> State:
     return state._replace(
         trial=step._replace(z=z),
         is_fresh=ends | turns_robust,
-        is_plain=state.is_plain & ~turns_robust,
-        attempt=state.attempt + (ends & ~is_last),
+        is_plain=is_plain,
+        attempt=state.attempt + retries,
+        route=route,
         n_steps=state.n_steps * ~ends,
         best=best,
         is_done=is_lost | (ends & is_last),

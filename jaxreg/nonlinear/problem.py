@@ -39,6 +39,7 @@ class Task(Record):
     scale: Any  # None for the median residual
     max_iter: Any
     has_corners: bool = static()  # an L1 penalty or a bound
+    redescends: bool = static()  # whether the loss does
 
     @property
     def is_hinged(self) -> bool:
