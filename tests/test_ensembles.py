@@ -5,11 +5,16 @@ import warnings
 import jax
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 from sklearn.dummy import DummyRegressor
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import RANSACRegressor
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from jaxreg import ensemble, linear
 from jaxreg.estimators import (
@@ -135,3 +140,42 @@ def test_forest_quantiles_and_permutation_importance(timber):
     assert model.predict_quantiles(X, 0.5).shape == (200,)
     importance = model.oob_permutation_importance()
     assert_allclose(importance, [0, 0, 2 * np.cov(y, fweights=weights)], rtol=0.06)
+
+
+def test_other_libraries_see_only_their_training_rows():
+    y, folds = Y + 20 * (np.arange(200) % 9 == 0), KFold(3, shuffle=True, random_state=0)
+    members = [
+        RANSACRegressor(random_state=0),
+        HistGradientBoostingRegressor(max_iter=5),
+        make_pipeline(StandardScaler(), KNeighborsRegressor()),
+    ]
+    errors = [y - cross_val_predict(one, X, y, cv=folds) for one in members]
+    assert_allclose(
+        Stacking(members, cv=3).fit(X, y).cv_rmse_, np.mean(np.square(errors), 1) ** 0.5
+    )
+    weights = 1.0 * (np.arange(200) % 9 > 0)
+    for model in (Stacking(members, cv=3), Bagging(members[0], 3, 0)):
+        found, expected = (model.fit(X, one, weights).predict(X) for one in (y, Y))
+        assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_weights_reach_the_model_in_a_pipeline_or_a_search(is_routed):
+    weights = np.arange(200) % 4 + 1.0
+    with sklearn.config_context(enable_metadata_routing=is_routed):
+        ridge = Ridge(30).set_fit_request(sample_weight=True) if is_routed else Ridge(30)
+        ridge = ridge.set_score_request(sample_weight=True) if is_routed else ridge
+        members = [make_pipeline(FunctionTransformer(), ridge), GridSearchCV(ridge, {}, cv=2)]
+        model = Stacking(members, cv=2).fit(X, Y, weights)
+        for member in model.estimators_:
+            assert_allclose(member.predict(X), Ridge(30).fit(X, Y, weights).predict(X))
+
+
+def test_the_settings_of_a_stacks_members_can_be_searched():
+    model = Stacking([("line", Ridge()), DummyRegressor()], cv=2)
+    assert model.get_params()["line__alpha"] == 1
+    search = GridSearchCV(model, {"line__alpha": [1e6, 1.0]}, cv=2).fit(X, Y)
+    assert search.best_estimator_.named_estimators_["line"].alpha == 1
+    assert np.ptp(search.cv_results_["mean_test_score"]) > 0.5
+    model.set_params(DummyRegressor=Ridge(), DummyRegressor__alpha=7)
+    assert [member.alpha for member in model.fit(X, Y).estimators_] == [1, 7]

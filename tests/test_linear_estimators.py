@@ -12,7 +12,8 @@ from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import root_mean_squared_error
-from sklearn.model_selection import KFold, ShuffleSplit
+from sklearn.model_selection import KFold, LeaveOneGroupOut, ShuffleSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
 
 from jaxreg import estimators as est
 from jaxreg.estimators import robust
@@ -278,6 +279,45 @@ def test_streaming_gives_the_same_robust_fit(loss, monkeypatch):
 
 def test_a_robust_fit_of_collinear_columns_is_the_shortest():
     single = est.RobustRegression().fit(X[:, :2], Y)
-    with pytest.warns(est.RankWarning, match="'x0', 'x2'"):
+    with pytest.warns(est.RankWarning, match="^Column 'x2' .* too: 'x0'"):
         doubled = est.RobustRegression().fit(X[:, [0, 1, 0]], Y)
     assert_allclose(doubled.coef_, single.coef_[[0, 1, 0]] * [0.5, 1, 0.5], rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "model", [est.Ridge(20), est.Lasso(0.5), est.RobustRegression(l2=0.1)], ids=repr
+)
+def test_two_labels_are_one_column_under_a_penalty(model):
+    is_high = X[:, 2] > np.median(X[:, 2])
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "side": np.where(is_high, "up", "down")})
+    expected = clone(model).fit(np.column_stack([X[:, :2], is_high]), Y).coef_
+    assert_allclose(model.fit(frame, Y).coef_, expected)
+    assert list(model.coef_names_) == ["a", "b", "side_up"]
+
+
+def test_ridge_cv_holds_whole_groups_out():
+    rng, groups, alphas = np.random.default_rng(0), np.repeat(np.arange(12), 5), [0.1, 10, 1000]
+    X = rng.normal(size=(12, 10))[groups] + 0.01 * rng.normal(size=(60, 10))
+    y = rng.normal(size=12)[groups] + 0.01 * rng.normal(size=60)
+    model = est.RidgeCV(alphas).fit(X, y, groups=groups)
+    held_out = (
+        cross_val_predict(est.Ridge(alpha), X, y, groups=groups, cv=LeaveOneGroupOut())
+        for alpha in model.alphas_
+    )
+    assert_allclose(model.cv_error_, [np.mean((y - one) ** 2) for one in held_out])
+    assert (model.alpha_, est.RidgeCV(alphas).fit(X, y).alpha_) == (1000, 0.1)
+    stack = est.Stacking([est.RidgeCV(alphas), make_pipeline(est.RidgeCV(alphas))], cv=3)
+    stack.fit(X, y, groups=groups)
+    assert stack.estimators_[0].alpha_ == stack.estimators_[1][-1].alpha_ == 1000
+    bagged = est.Bagging(est.RidgeCV(alphas), 5, 0).fit(X, y, groups=groups)
+    assert min(member.alpha_ for member in bagged.estimators_) > 0.1
+
+
+@pytest.mark.parametrize("alphas", [None, [0.1, 10, 1000]])
+def test_ridge_cv_gives_each_target_its_curve(alphas):
+    targets = np.column_stack([Y, np.random.default_rng(0).normal(size=len(Y))])
+    model = est.RidgeCV(alphas, alpha_per_target=True).fit(X, targets)
+    for y, curve, alpha in zip(targets.T, model.cv_error_, model.alpha_, strict=True):
+        assert_allclose(curve, est.RidgeCV(model.alphas_).fit(X, y).cv_error_, rtol=1e-6)
+        assert model.alphas_[curve.argmin()] == alpha
+    assert model.cv_error_se_.shape == (2, len(model.alphas_))

@@ -1,15 +1,27 @@
 """Standard errors against statsmodels, R and closed forms."""
 
 import json
+import pickle
+from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
-from jaxreg.estimators import LinearRegression, QuantileRegression, RankWarning, RobustRegression
+import jaxreg
+from jaxreg import Status, linear
+from jaxreg.estimators import (
+    LinearRegression,
+    NonlinearRegression,
+    QuantileRegression,
+    RankWarning,
+    RobustRegression,
+)
 from tests.test_linear_estimators import W, X, Y
 
 FOLDER = Path(__file__).parent / "reference"
@@ -119,3 +131,81 @@ def test_inference_is_refused_where_it_would_mislead():
     ):
         with pytest.raises(ValueError, match="Standard errors hold only"):
             model.fit(X, Y).summary()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("cov", ["HC0", "HC1", "HC3"])
+def test_the_f_statistic_follows_the_covariance(cov, intercept):
+    peer = sm.OLS(Y, sm.add_constant(X) if intercept else X).fit(cov_type=cov, use_t=True)
+    found = LinearRegression(intercept).fit(X, Y).summary(cov)
+    assert_allclose([found.f_statistic, found.f_p_value], [peer.fvalue, peer.f_pvalue], rtol=1e-7)
+    assert f"Wald ({cov}) F-statistic" in str(found)
+    assert ("uncentred" in str(found)) == (not intercept)
+
+
+def test_the_core_refuses_a_fit_that_is_not_at_the_optimum(x64):
+    def errors(l2):
+        found = linear.infer(linear.fit(X, Y, l2=l2), X, Y)
+        return found.se, found.status
+
+    assert_allclose(errors(0.0)[0], LinearRegression().fit(X, Y).summary().se)
+    for fit in (linear.fit(X, Y, l2=0.1), linear.fit(X, Y, l1=0.1), linear.fit(X, Y, weights=W)):
+        with pytest.raises(ValueError, match="without a penalty"):
+            linear.infer(fit, X, Y)
+    se, status = jax.jit(errors)(0.1)
+    assert status == Status.NOT_AT_OPTIMUM
+    assert np.isnan(se).all()
+
+
+def test_a_collapsed_scale_gives_no_errors(tmp_path):
+    y = np.where(np.arange(120) % 10 < 7, 0, np.abs(Y))
+    line = NonlinearRegression(lambda b, x: b[0] + b[1] * x[0], (1, 1), "huber")
+    for model in (RobustRegression().fit(X, y), line.fit(X, y)):
+        for ask in (
+            model.summary,
+            partial(model.predict_interval, X),
+            partial(model.summary, "HC1"),
+        ):
+            with pytest.raises(ValueError, match="scale has collapsed"):
+                ask()
+    jaxreg.save(RobustRegression().fit(X, y), tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="scale has collapsed"):
+        jaxreg.load(tmp_path / "model.npz").summary("HC1")
+    assert (RobustRegression(scale=1.0).fit(X, y).summary().se > 1e-3).all()
+
+
+def test_a_target_of_one_column_has_a_summary():
+    line = NonlinearRegression(lambda b, x: b[0] + b[1] * x[0], (1, 1))
+    for model in (LinearRegression(), line):
+        column, flat = (clone(model).fit(X, y) for y in (pd.DataFrame({"y": Y}), Y))
+        assert_allclose(column.summary("HC2").se, flat.summary("HC2").se)
+        assert_allclose(column.predict_interval(X), flat.predict_interval(X))
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), RobustRegression()], ids=repr)
+def test_an_edit_of_a_large_x_changes_no_answer(model, tmp_path):
+    large, y, weights = np.tile(X, (3000, 1)), np.tile(Y, 3000), np.tile(W > 0, 3000)
+    untouched, model = (clone(model).fit(data, y, weights) for data in (large.copy(), large))
+    assert_allclose(
+        clone(model).fit(large, y, weights).summary("HC1").se, untouched.summary("HC1").se
+    )
+    for row in (12_345, np.argmin(weights)):
+        kept, large[row, 1] = large[row, 1], large[row, 1] + 1e-6
+        with pytest.raises(ValueError, match="changed in place"):
+            model.diagnostics()
+        large[row, 1] = kept
+    large[[5, 77, 901], 0] = 1e4
+    jaxreg.save(model, tmp_path / "model.npz")
+    for one in (model, jaxreg.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        assert str(one.summary()) == str(untouched.summary())
+        assert_allclose(one.predict_interval(X), untouched.predict_interval(X))
+        with pytest.raises(ValueError, match=r"changed in place|needs the training rows"):
+            one.summary("HC3")
+
+
+def test_sums_lose_no_digits_to_an_almost_exact_fit_or_to_collinearity():
+    noise = np.random.default_rng(0).normal(size=120)
+    for design, size in [(X, 1e-7), (np.column_stack([X[:, :2], X[:, 0] + 1e-6 * X[:, 2]]), 1)]:
+        y = design @ [1, 2, 3] + size * noise
+        expected = sm.OLS(y, sm.add_constant(design)).fit(method="qr").bse
+        assert_allclose(LinearRegression().fit(design, y).summary().se, expected, rtol=1e-6)

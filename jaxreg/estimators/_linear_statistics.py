@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxreg.estimators._host_rows import HostRows
 from jaxreg.estimators._kept_rows import KeptMatrix, NeedsRowsError, checksum
-from jaxreg.estimators._runtime import raise_on_failure, to_numpy
+from jaxreg.estimators._runtime import in_float64, raise_on_failure, to_numpy
 from jaxreg.linear import Inference, LinearFit, inference, sufficient
 from jaxreg.linear.scaling import Problem
 from jaxreg.linear.sufficient import Sufficient
@@ -87,6 +87,7 @@ class Statistics:
         return self.sums
 
 
+@in_float64
 def _fingerprint(
     Y: np.ndarray, weights: np.ndarray, intercept: bool, X: np.ndarray, problem: Any = None
 ) -> list[Any]:

@@ -128,7 +128,9 @@ def _minimise(chunk: Chunk, setup: _Setup, pull: Array, start: Array, max_iter: 
 def _step_limit(loss: Hinges, is_sample: Array, max_iter: Any) -> Array:
     """For a part of the rows. An extreme quantile lies further from the start."""
     extra = -8 * jnp.log10(loss.balance.min())
-    return jnp.minimum(max_iter, jnp.where(is_sample, _SAMPLE_STEPS, _BAND_STEPS) + extra.astype(jnp.int32))
+    return jnp.minimum(
+        max_iter, jnp.where(is_sample, _SAMPLE_STEPS, _BAND_STEPS) + extra.astype(jnp.int32)
+    )
 
 
 def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> Solution:
