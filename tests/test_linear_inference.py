@@ -207,5 +207,5 @@ def test_sums_lose_no_digits_to_an_almost_exact_fit_or_to_collinearity():
     noise = np.random.default_rng(0).normal(size=120)
     for design, size in [(X, 1e-7), (np.column_stack([X[:, :2], X[:, 0] + 1e-6 * X[:, 2]]), 1)]:
         y = design @ [1, 2, 3] + size * noise
-        expected = sm.OLS(y, sm.add_constant(design)).fit(method="qr").bse
+        expected = sm.OLS(y, sm.add_constant(design)).fit().bse
         assert_allclose(LinearRegression().fit(design, y).summary().se, expected, rtol=1e-6)

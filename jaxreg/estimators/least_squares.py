@@ -166,7 +166,7 @@ def _solve_at_once(
 ) -> tuple[LinearFit, Any]:
     """A fit with corners and its duality gap. On a small table, each call outlasts its work."""
     rows = DeviceRows(*chunk)
-    problem, method = problem_of(rows, intercept), squared.Method(True, rows.shape[1])
+    problem, method = problem_of(rows, intercept), squared.Method(True, rows.shape[1], False)
     fit = squared.solve(rows, problem, penalty, standardize, method, max_iter)
     return fit, penalized.duality_gap(problem, penalty, standardize, fit.coef)
 
