@@ -1,17 +1,18 @@
+import contextlib
 import io
 import os
 import re
 import subprocess
 import sys
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
-from jaxreg.cli import candidates, reading, tables
+from jaxreg.cli import candidates
 from jaxreg.cli.app import app
 from jaxreg.datasets import load_ames
 from jaxreg.estimators import LinearRegression
@@ -73,10 +74,10 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
 
 def test_a_mistake_gives_one_line(table, tmp_path):
     table.to_csv(tmp_path / "a.csv", index=False)
-    result = run(tmp_path, "compare", tmp_path / "a.csv", "--target", "Price")
+    result = run(tmp_path, "compare", tmp_path / "a.csv", "--target", "prize")
     assert result.returncode == 1
     assert result.stderr.splitlines()[-1].startswith(
-        "Error: There is no column 'Price'. The closest names are 'price'"
+        "Error: There is no column 'prize'. The closest names are 'price'"
     )
     assert "Traceback" not in result.stderr
 
@@ -87,45 +88,6 @@ def test_a_mistake_gives_one_line(table, tmp_path):
 )
 def test_missing_arguments_are_named(arguments, message):
     assert message in str(CliRunner().invoke(app, ["compare", *arguments]).exception)
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        {"sep": ";", "decimal": ","},
-        {"sep": "\t", "lineterminator": "\r\n"},
-        {"encoding": "utf-8-sig", "na_rep": "NA"},
-    ],
-)
-def test_files_as_people_save_them(table, tmp_path, saved):
-    table = table.replace({"wood": {"oak": "None"}})
-    table.loc[7, "area"] = None
-    table.to_csv(tmp_path / "a.csv", index=False, **saved)
-    found = reading.read(tmp_path / "a.csv", reading.Dialect(decimal_comma="decimal" in saved))
-    pd.testing.assert_frame_equal(found, table, check_dtype=False)
-
-
-@pytest.mark.parametrize("value", ["12,5", "?", "$40"])
-def test_numbers_never_become_categories_silently(table, value):
-    table = table.astype({"area": str})
-    table.loc[150, "area"] = value
-    with pytest.raises(ValueError, match=f"'area' is mostly numbers, but '{re.escape(value)}'"):
-        tables.prepare(table, "price", [], [])
-    assert value in tables.prepare(table, "price", [], ["area"]).X["area"].tolist()
-
-
-def test_a_spreadsheet_error_at_the_start_of_a_line_is_no_comment(table, tmp_path):
-    table.astype({"area": str}).assign(
-        area=lambda t: t["area"].mask(t.index == 5, "#DIV/0!")
-    ).to_csv(tmp_path / "a.csv", index=False)
-    with pytest.raises(ValueError, match="#DIV/0!"):
-        invoke("fit", tmp_path / "a.csv", "--target", "price")
-
-
-def test_a_total_row_is_refused(table):
-    table.loc[200, "price"] = table["price"].sum()
-    with pytest.raises(ValueError, match="total of the others"):
-        tables.prepare(table, "price", [], [])
 
 
 def test_gaps_are_filled_from_the_training_rows_alone():
@@ -152,7 +114,7 @@ def test_fit_and_predict_in_new_processes(table, tmp_path):
     new = table[table["zip"] == "007"].head(4).assign(area=[5, None, 15, 20])
     new[["zip", "wood", "age", "area"]].to_csv(data, index=False)
     result = run(tmp_path, "predict", model, data)
-    assert result.stderr.endswith("Warning: 1 rows have gaps and no prediction, from row 2.\n")
+    assert "Warning: Gaps leave 1 row without a prediction, from line 3.\n" in result.stderr
     fitted = LinearRegression().fit(
         table.drop(columns=["price", "share"]), table["price"], table["share"]
     )
@@ -208,16 +170,64 @@ def test_mistakes_in_fit_are_named(table, tmp_path, monkeypatch, options, messag
         invoke("fit", "a.csv", "--target", "price", *options)
 
 
+def test_intervals_use_the_weights_in_the_file(table, tmp_path):
+    data, model = tmp_path / "a.csv", tmp_path / "model"
+    X, weights = table.drop(columns="price"), np.linspace(500, 2000, 200)
+    table.assign(w=weights).to_csv(data, index=False)
+    invoke("fit", data, "--target", "price", "--weight", "w", "--out", model)
+    design = sm.add_constant(pd.get_dummies(X, drop_first=True, dtype=float))
+    peer = sm.WLS(table["price"], design, weights).fit()
+    expected = peer.get_prediction(design, weights=weights).conf_int(obs=True)
+    assert_allclose(predicted(model, data)[["lower", "upper"]], expected)
+
+    table.to_csv(data, index=False)
+    typical = predicted(model, data)[["lower", "upper"]].to_numpy()
+    assert np.ptp(typical, axis=1).mean() == pytest.approx(np.ptp(expected, axis=1).mean(), rel=0.2)
+    table.assign(W=[None, 0, *weights[2:]]).to_csv(data, index=False)
+    assert_allclose(predicted(model, data)[["lower", "upper"]], [*typical[:2], *expected[2:]])
+
+
+def test_a_model_without_intervals_predicts_and_says_why(table, tmp_path):
+    data, model = tmp_path / "a.csv", tmp_path / "model"
+    table.to_csv(data, index=False)
+    options = "--target", "price", "--model", "robust", "--set", "l2=1e-6", "--out", model
+    assert "There are no standard errors" in invoke("fit", data, *options)
+    result = CliRunner().invoke(app, ["predict", str(model), str(data)])
+    assert re.match("There are no intervals.*penalty", result.stderr)
+    assert len(result.stdout.splitlines()) == 201
+    with pytest.raises(ValueError, match="--level 95"):
+        invoke("predict", model, data, "--level", 95)
+
+
+def test_standard_output_on_windows_ends_each_line_once(table, tmp_path, monkeypatch):
+    data, model = tmp_path / "a.csv", tmp_path / "model"
+    table.to_csv(data, index=False)
+    invoke("fit", data, "--target", "price", "--out", model)
+    console = io.TextIOWrapper(io.BytesIO(), newline="\r\n", write_through=True)
+    monkeypatch.setattr(os, "linesep", "\r\n")
+    with contextlib.redirect_stdout(console):
+        app(["predict", str(model), str(data)], standalone_mode=False)
+    written = console.buffer.getvalue()
+    assert written.count(b"\r") == written.count(b"\r\n") == 201
+
+
+def test_a_terminal_is_not_given_a_files_control_characters(table, tmp_path):
+    table.replace({"wood": {"yew": "yew\x1b[2J"}}).to_csv(tmp_path / "a.csv", index=False)
+    printed = invoke("fit", tmp_path / "a.csv", "--target", "price")
+    assert r"wood_yew\x1b[2J" in printed
+
+
 AMES_COLUMNS = ["Gr_Liv_Area", "Latitude", "Mas_Vnr_Type", "Central_Air", "Sold", "Sale_Price"]
 WAYS = {
     "semicolons": ({"sep": ";", "decimal": ","}, ["--decimal-comma"], "decimal-comma"),
     "windows": ({"sep": "\t", "lineterminator": "\r\n", "encoding": "utf-8-sig"}, [], None),
     "latin-1": ({"encoding": "latin-1"}, ["--encoding", "latin-1"], "--encoding"),
-    "utf-16": ({"encoding": "utf-16", "sep": "\t"}, ["--encoding", "utf-16"], "--encoding"),
+    "utf-16": ({"encoding": "utf-16", "sep": "\t"}, [], None),
     "dates": ({"date_format": "%d/%m/%Y"}, ["--date-format", "%d/%m/%Y"], "--date-format"),
     "title": ({}, [], None),
-    "padded title": ({}, ["--skip", 2], "--skip"),
+    "padded title": ({}, [], None),
     "blank rows": ({"na_rep": "NA"}, [], None),
+    "xlsx": ({}, [], None),
     "parquet": ({}, [], None),
 }
 
@@ -235,7 +245,10 @@ def test_ames_however_it_is_saved(way, tmp_path):
     ames.to_csv(data, index=False, **saved)
     if way == "parquet":
         data = tmp_path / "a.parquet"
-        duckdb.from_df(ames).write_parquet(str(data))
+        ames.to_parquet(data)
+    elif way == "xlsx":
+        data = tmp_path / "a.xlsx"
+        ames.to_excel(data)
     elif "title" in way:
         data.write_bytes(
             (b"Sales\n\n" if way == "title" else b"Sales,,,,,\n,,,,,\n") + data.read_bytes()

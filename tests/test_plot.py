@@ -4,7 +4,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder, PolynomialFeatures, StandardScaler
 
 from jaxreg import plot
 from jaxreg.estimators import (
@@ -101,6 +107,51 @@ def test_a_curve_marks_outliers_and_shows_its_band():
     assert above.lines[1].get_ydata().tolist() == [y[30]]
     assert len(above.collections) == 1
     assert_allclose(below.lines[0].get_ydata(), y - model.predict(X))
+
+
+@pytest.mark.parametrize("as_input", [pd.DataFrame, np.asarray])
+def test_a_pipelines_curve_and_band_are_on_the_scale_of_x(timber, as_input):
+    X, y = as_input(timber[0][["area"]]), timber[1]
+    cubic = PolynomialFeatures(3, include_bias=False)
+    model = make_pipeline(StandardScaler(), make_pipeline(cubic, LinearRegression())).fit(X, y)
+    above, below = plot.curve_and_residuals(model, X, y)
+    grid, drawn = above.lines[-1].get_data()
+    peer = sm.OLS(y, np.vander(timber[0]["area"], 4)).fit()
+    expected = peer.get_prediction(np.vander(grid, 4))
+    assert_allclose(drawn, expected.predicted_mean)
+    outline = above.collections[0].get_paths()[0].vertices
+    assert_allclose(outline[1 : len(grid) + 1, 1], expected.conf_int()[:, 0])
+    assert_allclose(below.lines[0].get_ydata(), peer.resid, atol=1e-6)
+    assert below.get_xlabel() == ("area" if as_input is pd.DataFrame else "x0")
+
+
+def test_a_model_without_a_band_still_has_a_curve(timber):
+    X, y = timber
+    model = make_pipeline(StandardScaler(), Ridge()).fit(X[["area"]], y)
+    with pytest.warns(UserWarning, match="No confidence band.*Ridge has none"):
+        assert not plot.curve(model, X, y).collections
+    with pytest.raises(ValueError, match="one numeric column"):
+        plot.curve(LinearRegression().fit(X, y), X, y)
+
+
+def test_a_pipeline_shows_its_last_step_under_its_own_names(timber):
+    def piped(last):
+        encoder = (OrdinalEncoder(), ["wood"])
+        columns = make_column_transformer(
+            encoder, remainder="passthrough", verbose_feature_names_out=False
+        )
+        return make_pipeline(columns, last).fit(*timber)
+
+    tree, bagged, lasso = map(piped, (RegressionTreeCV(), BaggedTrees(10), LassoCV()))
+    assert plot.tree(tree).texts[1].get_text().startswith("area ")
+    assert plot.importance(bagged).get_yticklabels()[0].get_text() == "area"
+    assert plot.coefficient_path(lasso).get_legend().get_texts()[0].get_text() == "area"
+    assert_allclose(plot.oob_curve(bagged).lines[0].get_ydata(), bagged[-1].oob_curve_)
+    assert_allclose(plot.cv_curve(lasso).lines[0].get_ydata(), lasso[-1].cv_error_)
+    assert plot.cp_curve(tree).lines[-1].get_xdata()[0] == tree[-1].get_n_leaves()
+    search = GridSearchCV(piped(LinearRegression()), {}, cv=2).fit(*timber)
+    residuals = timber[1] - search.predict(timber[0])
+    assert_allclose(plot.diagnostics(search)[0, 0].lines[0].get_ydata(), residuals, atol=1e-9)
 
 
 def test_partial_dependence_of_a_linear_model_is_its_coefficients(timber):

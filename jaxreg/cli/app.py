@@ -1,7 +1,9 @@
 """The commands and their options. Heavy libraries load only once a command runs."""
 
 import gc
+import io
 import os
+import re
 import sys
 import warnings
 from enum import StrEnum
@@ -20,15 +22,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_TABLE, _TARGET = "A CSV, TSV or Parquet table.", "The column to predict."
+_TABLE, _TARGET = "A CSV, TSV, Excel or Parquet table.", "The column to predict."
 Drop = Annotated[list[str] | None, typer.Option(help="A column to leave out. Can be repeated.")]
 Category = Annotated[
     list[str] | None, typer.Option(help="A column to read as labels. Can be repeated.")
 ]
 DecimalComma = Annotated[bool, typer.Option("--decimal-comma", help="Numbers are written as 1,5.")]
-Encoding = Annotated[str, typer.Option(help="utf-8, utf-16 or latin-1.")]
+Encoding = Annotated[str, typer.Option(help="Such as cp1252, latin-1 or utf-16-be.")]
 DateFormat = Annotated[str, typer.Option(help="How dates are written, such as %d/%m/%Y.")]
 Skip = Annotated[int | None, typer.Option(min=0, help="The number of lines above the header.")]
+Separator = Annotated[
+    str | None, typer.Option(help="One character, tab or space. By default, the header's.")
+]
+Thousands = Annotated[
+    str | None,
+    typer.Option(help="The mark between thousands: a comma, point or apostrophe, space or none."),
+]
+Sheet = Annotated[str | None, typer.Option(help="The name of a workbook's sheet.")]
+KeepRowNumbers = Annotated[
+    bool, typer.Option("--keep-row-numbers", help="Use saved row numbers as a predictor.")
+]
 
 
 class Example(StrEnum):
@@ -47,10 +60,14 @@ def compare(
     example: Annotated[Example | None, typer.Option(help="Use a built-in table.")] = None,
     drop: Drop = None,
     category: Category = None,
+    keep_row_numbers: KeepRowNumbers = False,
+    separator: Separator = None,
     decimal_comma: DecimalComma = False,
+    thousands: Thousands = None,
     encoding: Encoding = "utf-8",
     date_format: DateFormat = "ISO8601",
     skip: Skip = None,
+    sheet: Sheet = None,
     folds: Annotated[int, typer.Option(min=2, help="The number of folds.")] = 10,
     seed: Annotated[
         int, typer.Option(min=0, max=2**31 - 1, help="Sets the folds and the bootstrap.")
@@ -61,27 +78,30 @@ def compare(
 ) -> None:
     """Cross-validate each model on the same folds, and rank them by RMSE."""
     from jaxreg.cli import comparison, reading, tables
+    from jaxreg.cli.source import Dialect
 
     if (file is None) == (example is None):
         raise ValueError("Give either a FILE with --target COLUMN, or --example ames.")
+    dialect = Dialect(separator, decimal_comma, thousands, encoding, date_format, skip, sheet)
+    drop, category = drop or [], category or []
     if file is None:
         from jaxreg.datasets import load_ames
 
-        table, target = load_ames(), target or "Sale_Price"
-        table = table.astype({name: object for name in category or [] if name in table})
+        table, target = reading.from_frame(load_ames(), dialect), target or "Sale_Price"
     elif target is None:
         raise ValueError("Name the column to predict with --target COLUMN.")
     else:
-        dialect = reading.Dialect(encoding, decimal_comma, date_format, skip)
-        table = reading.read(file, dialect, category or [])
-    X, y, _, notes = tables.prepare(table, target, drop or [], category or [])
+        table = reading.read(file, dialect, [target], [*drop, *category])
+    X, y, _, notes = tables.prepare(
+        table, target, drop, category, keep_row_numbers=keep_row_numbers
+    )
     if plots is not None:
         plots.mkdir(parents=True, exist_ok=True)
     # Users' text must not be read as markup.
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(*notes, sep="\n", soft_wrap=True)
+    _say(*notes)
     scores, notes = comparison.cross_validate(X, y, folds, seed)
-    console.print(comparison.as_table(scores, target), *notes, sep="\n")
+    console.print(comparison.as_table(scores, _printable(target)), *notes, sep="\n")
     if plots is not None:
         console.print("Wrote", *comparison.write_plots(X, y, seed, plots), soft_wrap=True)
 
@@ -108,27 +128,33 @@ def fit(
     ] = False,
     drop: Drop = None,
     category: Category = None,
+    keep_row_numbers: KeepRowNumbers = False,
+    separator: Separator = None,
     decimal_comma: DecimalComma = False,
+    thousands: Thousands = None,
     encoding: Encoding = "utf-8",
     date_format: DateFormat = "ISO8601",
     skip: Skip = None,
+    sheet: Sheet = None,
 ) -> None:
     """Fit one model, print its summary, and save it."""
     from jaxreg import storage
     from jaxreg.cli import models, reading, tables
+    from jaxreg.cli.source import Dialect
     from jaxreg.estimators import show_progress
 
     estimator = models.build(model, settings or [])
     _check_output(out, file)
-    dialect = reading.Dialect(encoding, decimal_comma, date_format, skip)
-    table = reading.read(file, dialect, category or [])
-    data = tables.prepare(table, target, drop or [], category or [], weight, complete_rows)
-    typer.echo("\n".join(data.notes))
+    dialect = Dialect(separator, decimal_comma, thousands, encoding, date_format, skip, sheet)
+    drop, category = drop or [], category or []
+    table = reading.read(file, dialect, [target, *filter(None, [weight])], [*drop, *category])
+    data = tables.prepare(table, target, drop, category, weight, complete_rows, keep_row_numbers)
+    _say(*data.notes)
     with show_progress():
         models.fit(estimator, data)
     if out is not None:
         storage.save(estimator, out)
-    typer.echo(models.describe(estimator))
+    _say(models.describe(estimator))
 
 
 @app.command()
@@ -137,20 +163,38 @@ def predict(
     file: Annotated[Path, typer.Argument(help=_TABLE)],
     out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
     level: Annotated[float, typer.Option(help="The share that the intervals cover.")] = 0.95,
+    separator: Separator = None,
     decimal_comma: DecimalComma = False,
+    thousands: Thousands = None,
     encoding: Encoding = "utf-8",
     date_format: DateFormat = "ISO8601",
     skip: Skip = None,
+    sheet: Sheet = None,
 ) -> None:
     """Write one prediction per row as CSV, with intervals where the model has them."""
     from jaxreg import storage
-    from jaxreg.cli import models, reading
+    from jaxreg.cli import prediction
+    from jaxreg.cli.source import Dialect
 
+    if not 0 < level < 1:
+        raise ValueError(f"--level {level:g} is invalid. Give a share such as 0.95.")
     _check_output(out, model, file)
+    dialect = Dialect(separator, decimal_comma, thousands, encoding, date_format, skip, sheet)
     estimator = storage.load(model)
-    dialect = reading.Dialect(encoding, decimal_comma, date_format, skip)
-    table = reading.read(file, dialect, models.label_columns(estimator))
-    models.predictions(estimator, table, level).to_csv(out or sys.stdout, index=False)
+    predicted, notes = prediction.predict(estimator, file, dialect, level)
+    _say(*notes, err=True)
+    # Standard output turns \n into the system's line end itself, which would double Windows' \r.
+    predicted.to_csv(out or sys.stdout, index=False, lineterminator=os.linesep if out else "\n")
+
+
+def _printable(text: str) -> str:
+    """A file's control characters are shown, since a terminal would obey them."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def _say(*lines: str, err: bool = False) -> None:
+    for line in lines:
+        typer.echo(_printable(line), err=err)
 
 
 def _check_output(out: Path | None, *inputs: Path) -> None:
@@ -165,18 +209,20 @@ def _check_output(out: Path | None, *inputs: Path) -> None:
 def main() -> None:
     if os.environ.get("JAX_COMPILATION_CACHE_DIR") != "":
         enable_cache()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a label's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     shown: set[str] = set()
 
     def show_once(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            typer.echo(f"Warning: {message}", err=True)
+            _say(f"Warning: {message}", err=True)
 
     warnings.showwarning = show_once
     try:
         app(prog_name="jaxreg")
     except (ValueError, OSError, MemoryError) as error:
-        typer.echo(f"Error: {' '.join(str(error).split())}", err=True)
+        _say(f"Error: {' '.join(str(error).split())}", err=True)
         raise SystemExit(1) from None
     finally:
         gc.freeze()  # Collecting JAX's objects on the way out would take a third of a second.

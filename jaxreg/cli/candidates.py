@@ -67,7 +67,10 @@ def without_gaps(X: pd.DataFrame, training: np.ndarray) -> pd.DataFrame:
     for name in X.columns[X.isna().any()]:
         column = X[name]
         if column.dtype.kind == "O":
-            filled[name] = column.astype(object).map(str, na_action="ignore").fillna(_GAP_LABEL)
+            levels = column.astype("category").cat.rename_categories(str)
+            if _GAP_LABEL not in levels.cat.categories:
+                levels = levels.cat.add_categories(_GAP_LABEL)
+            filled[name] = levels.fillna(_GAP_LABEL)
         else:
             column = column.astype(float) if column.dtype.kind in "biu" else column
             known = column[training].dropna()

@@ -35,7 +35,6 @@ def cross_validate(
             f"{n_folds} folds need as many rows, but there are {len(y)}. Lower --folds."
         )
     folds = list(KFold(n_folds, shuffle=True, random_state=seed).split(y))
-    X = X.astype({name: "category" for name in X if X[name].dtype.kind == "O"})
     models, notes = candidates(X, len(folds[0][0]), seed)
     scores, held_out = [], {}
     with (

@@ -1,15 +1,14 @@
-"""`jaxreg fit` and `jaxreg predict`: build a model by name, describe it, and apply it."""
+"""`jaxreg fit`: build a model by name, fit it and describe it."""
 
 import ast
-import warnings
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.utils import get_tags
 
 from jaxreg import estimators as known
 from jaxreg.cli import tables
+from jaxreg.cli.source import place
 
 _BY_NAME: dict[str, tuple[Any, dict[str, Any]]] = {
     "linear": (known.LinearRegression, {}),
@@ -55,9 +54,10 @@ def _value(text: str) -> Any:
 def fit(model: Any, data: tables.Training) -> None:
     has_gaps = data.X.isna().any()
     if has_gaps.any() and not get_tags(model).input_tags.allow_nan:
+        name = has_gaps.idxmax()
         raise ValueError(
-            f"Column {has_gaps.idxmax()!r} has gaps, which only trees take. Use --complete-rows or "
-            "--drop, or fill them."
+            f"Column {name!r} has gaps, from {place(data.X, data.X[name].isna().argmax())}, and "
+            "only trees take them. Use --complete-rows or --drop, or fill them."
         )
     try:
         model.fit(data.X, data.y, sample_weight=data.weights)
@@ -80,51 +80,21 @@ def describe(model: Any) -> str:
             f"Residual standard error: {model.sigma_:.4g}, effective degrees of freedom: "
             f"{model.effective_df_:.1f}, leave-one-out RMSE: {model.loo_error() ** 0.5:.4g}"
         )
-    elif _has_inference(model):
-        lines.append(repr(model.summary()))
     else:
-        coef = pd.Series([model.intercept_, *model.coef_], ["(Intercept)", *model.coef_names_])
-        lines += [f"Chosen alpha: {model.alpha_:.6g}"] if hasattr(model, "alpha_") else []
-        lines += [coef[coef != 0].to_string(), f"{(coef[1:] == 0).sum():,} coefficients are 0."]
+        lines.append(_coefficients(model))
     return "\n".join(lines)
 
 
-def _has_inference(model: Any) -> bool:
-    return hasattr(model, "predict_interval") and getattr(model, "_statistics", True) is not None
-
-
-def label_columns(model: Any) -> list[str]:
-    """The columns to read as text. Labels that were numbers in a Python fit stay numbers."""
-    if not hasattr(model, "feature_names_in_"):
-        raise ValueError(
-            "That model has no column names. Fit an estimator to a file or a data frame."
-        )
-    columns = model._columns.items
-    return [c.name for c in columns if c.levels and all(isinstance(v, str) for v in c.levels)]
-
-
-def predictions(model: Any, table: pd.DataFrame, level: float) -> pd.DataFrame:
-    """One row per row of `table`, which is empty where the model cannot take its gaps."""
-    tables.require_columns(table, model.feature_names_in_)
-    X = table[model.feature_names_in_]
-    for column in model._columns.items:
-        if column.kind != "category":
-            tables.refuse_misread(X[column.name])
-    is_known = X.notna()
-    takes_gaps = get_tags(model).input_tags.allow_nan
-    usable = (is_known.any(axis=1) if takes_gaps else is_known.all(axis=1)).to_numpy()
-    if not usable.any():
-        raise ValueError("No row has the values that this model needs. Fill the gaps.")
-    if not usable.all():
-        count, first = (~usable).sum(), np.argmin(usable) + 1
-        warnings.warn(
-            f"{count:,} rows have gaps and no prediction, from row {first}.", stacklevel=2
-        )
-    values = model.predict(X[usable])
-    names = (
-        ["prediction"] if values.ndim == 1 else [f"prediction_{k}" for k in range(values.shape[1])]
-    )
-    if _has_inference(model) and values.ndim == 1:
-        values = np.column_stack([values, model.predict_interval(X[usable], level=level)])
-        names += ["lower", "upper"]
-    return pd.DataFrame(values, table.index[usable], names).reindex(table.index)
+def _coefficients(model: Any) -> str:
+    """With standard errors where the fit has them, and otherwise with the reason why not."""
+    lines = []
+    if hasattr(model, "summary"):
+        try:
+            return repr(model.summary())
+        except ValueError as error:
+            lines.append(f"There are no standard errors. {error}")
+    coef = pd.Series([model.intercept_, *model.coef_], ["(Intercept)", *model.coef_names_])
+    chosen = [f"Chosen alpha: {model.alpha_:.6g}"] if hasattr(model, "alpha_") else []
+    n_zero = (coef.iloc[1:] == 0).sum()
+    table = coef[coef != 0].to_string()
+    return "\n".join([*chosen, table, f"{n_zero:,} coefficients are 0.", *lines])

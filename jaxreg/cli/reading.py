@@ -1,81 +1,142 @@
-"""Read a user's table."""
+"""Open a user's table: delimited text, a workbook or Parquet."""
 
-import glob
+import datetime
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pandas as pd
+import pyarrow as pa
 
-_GAPS = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
-ISO_DATE = "ISO8601"
+from jaxreg.cli import delimited, header
+from jaxreg.cli.source import Dialect, Table
 
-
-@dataclass(frozen=True)
-class Dialect:
-    encoding: str = "utf-8"
-    decimal_comma: bool = False
-    date_format: str = ISO_DATE
-    skip: int | None = None  # lines above the header
+TEXT = pd.ArrowDtype(pa.large_string())
+_WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+_LONGEST_EXACT_INTEGER = 2**53
 
 
-def read(path: Path, dialect: Dialect, as_text: Collection[str] = ()) -> pd.DataFrame:
-    """Columns `as_text` keep their spelling, so that labels such as 007 match from file to file."""
+def read(
+    path: Path, dialect: Dialect, required: Collection[str], optional: Collection[str] = ()
+) -> Table:
+    """The table whose header names the `required` columns.
+
+    These and the `optional` ones are found whatever their case, and take the spelling given here.
+    """
     if not path.is_file():
         raise ValueError(f"There is no file {path}.")
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        try:
-            table = _opened(database, path, dialect, as_text).df()
-        except duckdb.Error as error:
-            cause = " ".join(str(error).split("\n\n")[0].split())[:300]
-            raise ValueError(
-                f"Cannot read {path}: {cause} Check that every row has the header's columns and "
-                "the same kind of line end, or set --encoding or --skip."
-            ) from None
-    for name, column in table.items():
-        if column.dtype.kind == "O" or name in as_text:
-            text = column.astype(object).map(lambda label: str(label).strip(), na_action="ignore")
-            table[name] = text.where(text.notna() & ~text.isin(_GAPS), None).astype(object)
-        if column.dtype.kind == "O" and name not in as_text:
-            table[name] = _as_dates_if_all_are(table[name], dialect.date_format)
+    suffix = path.suffix.lower()
+    if suffix in _WORKBOOKS:
+        table = _read_workbook(path, dialect, required)
+    elif dialect.sheet is not None:
+        raise ValueError(f"--sheet is for a workbook, and {path} is none. Leave the option out.")
+    elif suffix in (".parquet", ".pq"):
+        table = _read_parquet(path, dialect)
+    else:
+        table = delimited.read(path, dialect, required)
+    table.frame.columns = header.spelled_as(table.frame.columns, {*required, *optional})
+    header.require_columns(table.frame.columns, required)
+    if len(table.frame) == 0:
+        raise ValueError(f"{path} has a header but no rows. Export it again.")
     return table
 
 
-def _as_dates_if_all_are(text: pd.Series, date_format: str) -> pd.Series:
-    """The format is never guessed, since a guess could swap days and months."""
-    # A lone year counts as an ISO date, and so would a code such as 0451.
-    if text.isna().all() or (date_format == ISO_DATE and not text.dropna().str.contains("-").all()):
-        return text
-    dates = pd.to_datetime(text, format=date_format, errors="coerce", utc=True)
-    return dates if dates.count() == text.count() else text
+def _read_parquet(path: Path, dialect: Dialect) -> Table:
+    from pyarrow.parquet import ParquetFile  # Unlike read_table, it takes no data from folders.
+
+    try:
+        with path.open("rb") as file:
+            frame = ParquetFile(file).read().to_pandas(integer_object_nulls=True)
+    except pa.ArrowException as error:
+        raise ValueError(f"Cannot read {path} as Parquet: {error}") from None
+    return from_frame(frame, dialect)
 
 
-def _opened(
-    database: duckdb.DuckDBPyConnection, path: Path, dialect: Dialect, as_text: Collection[str]
-) -> Any:
-    literal = glob.escape(str(path.resolve()))
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return database.read_parquet(literal)
-    # Types guessed from a sample would round later decimals and drop later rows.
-    options: dict[str, Any] = {
-        "header": True,
-        "sample_size": -1,
-        "nullstr": _GAPS,
-        "encoding": dialect.encoding,
-        "decimal_separator": "," if dialect.decimal_comma else ".",
-        "comment": "",  # Or a row that starts with #DIV/0! would vanish.
-        "auto_type_candidates": ["BIGINT", "DOUBLE", "VARCHAR"],
-    }
-    options |= {} if dialect.skip is None else {"skip": dialect.skip}
+def from_frame(frame: pd.DataFrame, dialect: Dialect) -> Table:
+    """A data frame as a table. An index becomes columns, unless it is pandas' default."""
+    if frame.index.name is not None or not isinstance(frame.index, pd.RangeIndex):
+        for level, name in enumerate(frame.index.names):
+            name = f"__index_level_{level}__" if name is None or name in frame else name
+            frame.insert(level, name, frame.index.get_level_values(level))
+    frame.columns, unnamed = header.column_names(list(map(str, frame.columns)))
+    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    return Table(_with_plain_types(frame, dialect), dialect, [], unnamed)
 
-    def query(verb: str, options: dict[str, Any]) -> Any:
-        settings = "".join(f", {name} = ${name}" for name in options)
-        return database.execute(
-            f"{verb} FROM read_csv($path{settings})", options | {"path": literal}
-        )
 
-    names = [row[0] for row in query("DESCRIBE", options).fetchall()] if as_text else []
-    types = {name: "VARCHAR" for name in names if name in as_text}
-    return query("", options | ({"types": types} if types else {}))
+def _read_workbook(path: Path, dialect: Dialect, required: Collection[str]) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        if dialect.sheet not in (None, *book.sheet_names):
+            raise ValueError(
+                f"There is no sheet {dialect.sheet!r}. Give --sheet one of "
+                f"{', '.join(map(repr, book.sheet_names))}."
+            )
+        sheets = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+            if dialect.sheet in (None, name)
+        }
+    except CalamineError as error:
+        raise ValueError(f"Cannot read {path} as a workbook: {error}") from None
+
+    skip = dialect.skip or 0
+    candidates = [
+        header.Candidate(number, [_spelling(cell, dialect) for cell in row], name)
+        for name, rows in sheets.items()
+        for number, row in enumerate(rows[skip : skip + header.MOST_ROWS_ABOVE], skip + 1)
+    ]
+    remedy = "If the table's names are not among these, check --sheet and --skip."
+    top = header.find(candidates, required, remedy)
+    notes = header.skipped_above(top, candidates, "row")
+    if len(sheets) > 1:
+        notes.insert(0, f"Read the sheet {top.way!r} of {len(sheets)}. --sheet chooses another.")
+    names, unnamed = header.column_names(top.fields)
+    rows = sheets[top.way][top.number :]
+    index = pd.RangeIndex(top.number + 1, top.number + 1 + len(rows), name="row")
+    frame = pd.DataFrame(rows, index, names, object)
+    return Table(_with_plain_types(frame.mask(frame == ""), dialect), dialect, notes, unnamed)
+
+
+def _with_plain_types(frame: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
+    """Columns of Python objects become numbers, dates, durations or trimmed text."""
+    return pd.DataFrame({name: _plain(cells, dialect) for name, cells in frame.items()})
+
+
+def _plain(cells: pd.Series, dialect: Dialect) -> pd.Series:
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        levels = pd.Series(cells.cat.categories.astype(str).str.strip())
+        labels = levels.reindex(cells.cat.codes).set_axis(cells.index)
+        return labels.astype(pd.CategoricalDtype(levels.unique(), cells.cat.ordered))
+    if cells.dtype.kind not in "OU":
+        return cells
+    kind = pd.api.types.infer_dtype(cells)
+    if kind in ("integer", "boolean"):
+        return cells.convert_dtypes()
+    if kind in ("floating", "mixed-integer-float", "decimal"):
+        return cells.astype(float)
+    if kind in ("date", "datetime"):
+        return pd.to_datetime(cells, utc=True)
+    if kind in ("time", "timedelta"):
+        return pd.to_timedelta(cells.map(str, na_action="ignore"))
+    if kind != "string":
+        cells = cells.astype(object).map(lambda cell: _spelling(cell, dialect), na_action="ignore")
+    text = cells.astype(object).where(cells.notna(), None).astype(TEXT).str.strip()
+    return text.mask((text == "").fillna(False))
+
+
+def _spelling(cell: Any, dialect: Dialect) -> str:
+    """A typed cell among text, written as the dialect reads it."""
+    if isinstance(cell, float):
+        return spelled_number(cell).replace(".", dialect.decimal_mark)
+    if isinstance(cell, datetime.date) and "%" in dialect.date_format:
+        return cell.strftime(dialect.date_format)
+    return str(cell)
+
+
+def spelled_number(value: float) -> str:
+    """A workbook holds the label 7 as 7.0, where a text file has 7."""
+    is_whole = value.is_integer() and abs(value) < _LONGEST_EXACT_INTEGER
+    return str(int(value) if is_whole else value)

@@ -1,117 +1,132 @@
 """Part a user's table into predictors, target and weights, and say what was left out."""
 
-import difflib
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxreg.cli.reading import ISO_DATE
+from jaxreg.cli import values
+from jaxreg.cli.header import require_columns
+from jaxreg.cli.source import Table, counted, place
 
 _SPLIT_MARKER = "is_train"
-_NUMBER_LIKE = r"[-+−(]?[$€£]?\s*[-−]?[.,]?\d[\d.,'’\s  ]*([eE][-+]?\d+)?\s*[-%€)]?"  # noqa: RUF001
-_DATE_LIKE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})([ T]\d.*)?"
 _FEWEST_ROWS_FOR_IDENTIFIERS = 20
+# What pandas and R call a table's index when they have no name for it.
+_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)*|\.\.\.1|rownames")
 
 
 class Training(NamedTuple):
-    X: pd.DataFrame
+    X: pd.DataFrame  # numbers, dates, durations and categoricals
     y: np.ndarray
-    weights: np.ndarray | None
+    weights: pd.Series | None  # named as in the file
     notes: list[str]
 
 
 def prepare(
-    table: pd.DataFrame,
+    table: Table,
     target: str,
     drop: Sequence[str] = (),
     categories: Sequence[str] = (),
     weight: str | None = None,
     complete_rows: bool = False,
+    keep_row_numbers: bool = False,
 ) -> Training:
+    """The rows that have a target, and the columns that can predict it."""
     measures = [target] if weight is None else [target, weight]
-    require_columns(table, [*measures, *drop, *categories])
-    labelled = table[table[target].notna()]
-    if len(labelled) < 2:
-        raise ValueError(
-            f"The target {target!r} has {len(labelled)} values. A fit needs at least 2."
-        )
-    y = _numbers(labelled[target])
-    if len(y) >= 10 and np.isclose(y[-1], y[:-1].sum(), atol=0) and abs(y[-1]) > abs(y[:-1]).max():
-        raise ValueError(f"The last row's {target!r} is the total of the others. Delete that row.")
+    require_columns(table.frame.columns, [*measures, *drop, *categories])
+    y = values.numbers(table, target)
+    has_target = y.notna().to_numpy()
+    _check_target(y[has_target])
 
-    X = labelled.drop(columns=[*measures, *drop, _SPLIT_MARKER], errors="ignore")
+    X = pd.DataFrame(
+        {
+            name: (values.labels if name in categories else values.inferred)(table, name)
+            for name in table.frame
+            if name not in (*measures, *drop, _SPLIT_MARKER)
+        },
+        table.frame.index,
+    )[has_target]
     empty = list(X.columns[X.isna().all()])
-    text = [name for name in X if X[name].dtype.kind == "O" and name not in (*categories, *empty)]
-    for name in text:
-        refuse_misread(X[name])
-    identifiers = [name for name in text if _is_identifier(X[name])]
-    X = X.drop(columns=[*empty, *identifiers])
+    unasked = [name for name in X if name not in (*categories, *empty)]
+    numbering = [n for n in unasked if not keep_row_numbers and _numbers_the_rows(X[n], table)]
+    identifiers = [name for name in unasked if name not in numbering and _is_identifier(X[name])]
+    X = X.drop(columns=[*empty, *numbering, *identifiers])
     if X.shape[1] == 0:
         raise ValueError(f"No column is left to predict {target!r} from.")
     kept = X.notna().all(axis=1).to_numpy() | (not complete_rows)
-    weights = None if weight is None else _numbers(labelled[weight])[kept]
+    weights = None
+    if weight is not None:
+        weights = values.numbers(table, weight)[has_target]
+        kept &= weights.notna().to_numpy() | (not complete_rows)
+        weights = check_weights(weights[kept], allow_gaps=False)
+    if not kept.any():
+        raise ValueError("Every row has a gap. Use --drop on the columns that have the most.")
 
+    notes = [*table.notes, _size_note(X[kept])]
+    for rows, left_out, reason in ((y, ~has_target, "without a target"), (X, ~kept, "with gaps")):
+        if left_out.any():
+            first = place(rows, int(np.argmax(left_out)))
+            notes.append(f"Left out {counted(left_out.sum(), 'row')} {reason}, from {first}.")
+    if _SPLIT_MARKER in {*table.frame} - {*measures}:
+        notes.append(f"Left out {_SPLIT_MARKER}, which marks a split.")
+    for names, reason, remedy in (
+        ([name for name in empty if name not in table.unnamed], "empty", ""),
+        (numbering, "row numbers or names", " --keep-row-numbers keeps them."),
+        (identifiers, "identifiers", " --category keeps one."),
+    ):
+        if names:
+            notes.append(f"Left out as {reason}: {', '.join(names)}.{remedy}")
+    return Training(X[kept], y.to_numpy()[has_target][kept], weights, notes)
+
+
+def check_weights(weights: pd.Series, *, allow_gaps: bool) -> pd.Series:
+    if (is_negative := weights < 0).any():
+        where = place(weights, int(np.argmax(is_negative)))
+        raise ValueError(f"The weight {weights.name!r} is negative on {where}. Give 0 or more.")
+    if not allow_gaps and (is_gap := weights.isna()).any():
+        where = place(weights, int(np.argmax(is_gap)))
+        raise ValueError(
+            f"The weight {weights.name!r} has a gap on {where}. Fill it, or use --complete-rows."
+        )
+    return weights
+
+
+def _check_target(y: pd.Series) -> None:
+    if len(y) < 2:
+        raise ValueError(
+            f"The target {y.name!r} has {counted(len(y), 'value')}. A fit needs at least 2."
+        )
+    last, others = y.iloc[-1], y.iloc[:-1]
+    if len(y) >= 10 and np.isclose(last, others.sum(), atol=0) and abs(last) > others.abs().max():
+        raise ValueError(
+            f"The last row's {y.name!r}, on {place(y, -1)}, is the total of the others. "
+            "Delete that row."
+        )
+
+
+def _size_note(X: pd.DataFrame) -> str:
     n_labels, n_dates = (sum(dtype.kind == kind for dtype in X.dtypes) for kind in "OM")
     kinds = f"{X.shape[1] - n_labels - n_dates:,} numeric, {n_labels:,} categorical"
     kinds += f", {n_dates:,} of dates" * bool(n_dates)
-    notes = {
-        f"Read {kept.sum():,} rows and {X.shape[1]:,} predictors: {kinds}.": True,
-        f"Left out {len(table) - len(labelled):,} rows without a target.": len(labelled)
-        < len(table),
-        f"Left out {(~kept).sum():,} rows with gaps.": not kept.all(),
-        f"Left out {_SPLIT_MARKER}, which marks a split.": _SPLIT_MARKER in {*table} - {*measures},
-        f"Left out as empty: {', '.join(empty)}.": empty,
-        f"Left out as identifiers: {', '.join(identifiers)}. --category keeps one.": identifiers,
-    }
-    return Training(X[kept], y[kept], weights, [note for note, applies in notes.items() if applies])
+    return f"Read {counted(len(X), 'row')} and {counted(X.shape[1], 'predictor')}: {kinds}."
 
 
-def require_columns(table: pd.DataFrame, names: Iterable[str]) -> None:
-    for name in names:
-        if name not in table:
-            known = {column.lower(): column for column in table}
-            nearest = [
-                known[close] for close in difflib.get_close_matches(name.lower(), known, 5, 0)
-            ]
-            raise ValueError(
-                f"There is no column {name!r}. The closest names are "
-                f"{', '.join(map(repr, nearest))}. Every line must have as many fields as the "
-                "header; count any lines above it in --skip."
-            )
-
-
-def _numbers(column: pd.Series) -> np.ndarray:
-    refuse_misread(column)
-    if column.dtype.kind not in "biuf":
-        raise ValueError(
-            f"Column {column.name!r} holds values such as {column.iloc[0]!r}. Choose a numeric one."
-        )
-    return column.to_numpy(float, na_value=np.nan)
+def _numbers_the_rows(column: pd.Series, table: Table) -> bool:
+    """Whether a column is an index that pandas or R saved, perhaps after filtering or joining."""
+    is_first_and_unnamed = column.name in table.unnamed and column.name == table.frame.columns[0]
+    if not is_first_and_unnamed and not _INDEX_NAME.fullmatch(str(column.name)):
+        return False
+    if column.dtype.kind == "O":
+        return column.dropna().is_unique
+    return column.dtype.kind in "iuf" and bool((column.dropna() % 1 == 0).all())
 
 
 def _is_identifier(column: pd.Series) -> bool:
+    count = column.count()
     return (
-        column.count() >= _FEWEST_ROWS_FOR_IDENTIFIERS and column.nunique() > 0.9 * column.count()
-    )
-
-
-def refuse_misread(column: pd.Series) -> None:
-    """One stray value turns numbers or dates into text, which must not pass as categories."""
-    if column.dtype.kind != "O":
-        return
-    values = column.dropna().astype(str)
-    if values.str.fullmatch(_DATE_LIKE).mean() > 0.5:
-        what, options = "dates", "--date-format (such as %d/%m/%Y)"
-        parsed = pd.to_datetime(values, format=ISO_DATE, errors="coerce")
-    elif values.str.fullmatch(_NUMBER_LIKE).mean() > 0.5:
-        what, options = "numbers", "--decimal-comma, --encoding"
-        parsed = pd.to_numeric(values, errors="coerce")
-    else:
-        return
-    shown = (values[parsed.isna()] if parsed.isna().any() else values).iloc[0]
-    raise ValueError(
-        f"Column {column.name!r} is mostly {what}, but {shown!r} cannot be read as one. "
-        f"Correct it, or use {options}, --category or --drop."
+        column.dtype.kind == "O"
+        and count >= _FEWEST_ROWS_FOR_IDENTIFIERS
+        and column.nunique() > 0.9 * count
     )

@@ -1,4 +1,7 @@
-"""Plots of fitted estimators. Each takes `ax=` and returns it."""
+"""Plots of fitted estimators. Each takes `ax=` and returns it.
+
+An estimator may be the last step of a scikit-learn pipeline, or the best one of a search.
+"""
 
 from jaxreg.plot._curves import cp_curve, importance, oob_curve
 from jaxreg.plot._dependence import partial_dependence

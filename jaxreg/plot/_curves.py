@@ -6,14 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxreg.plot._style import BLUE, GREY, ORANGE, axes, fitted, shortened
+from jaxreg.plot._models import fitted, pipeline_names
+from jaxreg.plot._style import BLUE, GREY, ORANGE, axes, shortened
 
 _MOST_ERROR_BARS = 40
 
 
 def cp_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """A `RegressionTreeCV`'s error against tree size, with the one-standard-error line."""
-    table = fitted(model, "cp_table_", "Pass a RegressionTreeCV.")
+    model, table = fitted(model, "cp_table_", "Pass a RegressionTreeCV.")
     if "xerror" not in table:
         raise TypeError(
             "This tree was not cross-validated, so it has no xerror. Pass a RegressionTreeCV."
@@ -62,7 +63,7 @@ def cp_curve(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def oob_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """The out-of-bag RMSE against the number of trees."""
-    curve = fitted(model, "oob_curve_", "Pass a BaggedTrees or a Bagging.")
+    model, curve = fitted(model, "oob_curve_", "Pass a BaggedTrees or a Bagging.")
     ax = axes(ax)
     ax.plot(np.arange(1, len(curve) + 1), curve, color=BLUE, marker="o", ms=4, markevery=[-1])
     ax.annotate(
@@ -80,8 +81,10 @@ def oob_curve(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def importance(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
     """The `top` columns by fall in SSE, with the first at 100."""
-    shares = fitted(model, "feature_importances_", "Pass a tree or bagged trees.")
+    renamed = pipeline_names(model)
+    model, shares = fitted(model, "feature_importances_", "Pass a tree or bagged trees.")
     names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(shares))])
+    names = [renamed.get(name, name) for name in names]
     order = np.argsort(-shares, kind="stable")[:top]
     ax = axes(ax, (7, 1.2 + 0.25 * len(order)))
     bars = ax.barh(np.arange(len(order)), 100 * shares[order] / (shares.max() or 1), color=BLUE)

@@ -11,7 +11,8 @@ from scipy import stats
 from jaxreg import losses
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.linear import Path
-from jaxreg.plot._style import BLUE, GREY, ORANGE, axes, fitted, shortened
+from jaxreg.plot._models import fitted, pipeline_names
+from jaxreg.plot._style import BLUE, GREY, ORANGE, axes, shortened
 
 _RESIDUAL_VIEWS = "fitted", "qq", "scale", "leverage"
 _N_NAMED_ROWS = 3
@@ -26,12 +27,11 @@ def coefficient_path(model: Any, *, top: int = 8, ax: Axes | None = None) -> Axe
         alphas, coef = np.asarray(model.alphas), np.asarray(model.coef)
         names, label = [f"x{j}" for j in range(coef.shape[1])], "Coefficient"
     else:
-        coef = fitted(model, "coef_path_", "Pass a LassoCV or an ElasticNetCV.") * model.column_sd_
-        alphas, names, label = (
-            model.path_alphas_,
-            model.coef_names_,
-            "Coefficient per standard deviation",
-        )
+        renamed = pipeline_names(model)
+        model, path = fitted(model, "coef_path_", "Pass a LassoCV or an ElasticNetCV.")
+        alphas, coef = model.path_alphas_, path * model.column_sd_
+        names = [renamed.get(name, name) for name in model.coef_names_]
+        label = "Coefficient per standard deviation"
     ax = axes(ax, (8, 4.5))
     chosen = getattr(model, "alpha_", alphas.min())
     order = np.argsort(-np.abs(coef[np.argmin(np.abs(alphas - chosen))]), kind="stable")
@@ -56,7 +56,7 @@ def coefficient_path(model: Any, *, top: int = 8, ax: Axes | None = None) -> Axe
 
 def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """The held-out error against alpha, with the one-standard-error line."""
-    error = fitted(model, "cv_error_", "Pass a RidgeCV, a LassoCV or an ElasticNetCV.")
+    model, error = fitted(model, "cv_error_", "Pass a RidgeCV, a LassoCV or an ElasticNetCV.")
     alphas, spread, best = model.path_alphas_, model.cv_error_se_, error.argmin()
     ax = axes(ax)
     ax.plot(alphas, error, color=BLUE, label="cross-validated ± 1 SE")
@@ -75,7 +75,8 @@ def residuals(model: Any, kind: str = "fitted", *, ax: Axes | None = None) -> Ax
     The three most extreme rows are marked with their positions.
     """
     check_choice("kind", kind, _RESIDUAL_VIEWS)
-    rows = fitted(model, "diagnostics", "Pass a LinearRegression or a RobustRegression.")()
+    model, _ = fitted(model, "diagnostics", "Pass a LinearRegression or a RobustRegression.")
+    rows = model.diagnostics()
     rows = rows[(rows["weight"] > 0) & (np.isfinite(rows["standardized"]) | (kind == "fitted"))]
     standardized = rows["standardized"]
     normal = stats.norm.ppf((standardized.rank(method="first") - 0.5) / len(rows))

@@ -1,10 +1,7 @@
 """What the plots share."""
 
-from typing import Any
-
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
-from sklearn.utils.validation import check_is_fitted
 
 BLUE, ORANGE, GREY = "#2b6ca3", "#c8571b", "#666666"
 
@@ -14,14 +11,6 @@ def axes(ax: Axes | None, size: tuple[float, float] = (7, 4.5)) -> Axes:
         ax = plt.subplots(figsize=size, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
-
-
-def fitted(model: Any, attribute: str, remedy: str) -> Any:
-    check_is_fitted(model)
-    value = getattr(model, attribute, None)
-    if value is None:
-        raise TypeError(f"{type(model).__name__} has no {attribute}. {remedy}")
-    return value
 
 
 def shortened(text: str, most: int) -> str:

@@ -9,7 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from jaxreg.plot._style import GREY, axes, fitted, shortened
+from jaxreg.plot._models import fitted, pipeline_names
+from jaxreg.plot._style import GREY, axes, shortened
 
 _LINE = 22  # characters
 _MOST_LEVEL_LINES = 3
@@ -23,7 +24,8 @@ def tree(model: Any, *, max_leaves: int = 16, ax: Axes | None = None) -> Axes:
     A larger tree is cut to its strongest splits that give `max_leaves` boxes across; a dashed box
     stands for a whole branch. Long level lists are shortened; `export_text()` has them in full.
     """
-    nodes = fitted(model, "nodes_", "Pass a RegressionTree or a RegressionTreeCV.")
+    _, nodes = fitted(model, "nodes_", "Pass a RegressionTree or a RegressionTreeCV.")
+    renamed = pipeline_names(model)
     shown = nodes[nodes.index.isin(_strongest(nodes, max_leaves))]
     is_end = ~shown.index.isin(shown["parent"])
     x = pd.Series(np.cumsum(is_end) - 1.0, shown.index)
@@ -49,7 +51,7 @@ def tree(model: Any, *, max_leaves: int = 16, ax: Axes | None = None) -> Axes:
         ax.text(
             x[node],
             depth,
-            _label(row),
+            _label(row, renamed),
             ha="center",
             va="center",
             fontsize=font_size,
@@ -93,20 +95,18 @@ def _strongest(nodes: pd.DataFrame, max_leaves: int) -> list[int]:
     return shown
 
 
-def _label(node: pd.Series) -> str:
+def _label(node: pd.Series, renamed: dict[str, str]) -> str:
+    column = str(node["column"])
+    name = renamed.get(column, column)
     if node["parent"] < 0:
         lines = ["all rows"]
     elif node["levels"]:
-        lines = [f"{shortened(str(node['column']), _LINE - 1)}:", *_level_lines(node["levels"])]
+        lines = [f"{shortened(name, _LINE - 1)}:", *_level_lines(node["levels"])]
         lines += ["or missing"] * node["takes_gaps"]
     else:
-        name = str(node["column"])
-        rule = shortened(name, _LINE) + node["rule"][len(name) :]
-        lines = (
-            [rule]
-            if len(rule) <= _LINE
-            else [shortened(name, _LINE), *textwrap.wrap(node["rule"][len(name) + 1 :], _LINE)]
-        )
+        name, condition = shortened(name, _LINE), node["rule"][len(column) + 1 :]
+        rule = f"{name} {condition}"
+        lines = [rule] if len(rule) <= _LINE else [name, *textwrap.wrap(condition, _LINE)]
     return "\n".join([*lines, f"n = {node['count']:,}", f"mean {node['mean']:,.6g}"])
 
 
