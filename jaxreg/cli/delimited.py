@@ -27,7 +27,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_BATCH = 1 << 18  # cells held as Python strings at a time
+_BATCH = 2048  # rows held as Python strings at a time
 
 
 def read(path: Path, dialect: Dialect, wanted: Collection[str]) -> Table:
@@ -39,19 +39,18 @@ def read(path: Path, dialect: Dialect, wanted: Collection[str]) -> Table:
     notes = header.skipped_above(top, candidates, "line")
 
     rows = _Rows(lines, top)
+    names, unnamed = header.column_names(rows.names)
     numbers, cells, batches = [], [], []
     for number, fields in rows:
         numbers.append(number)
         cells += fields
-        if len(cells) >= _BATCH:
-            batches.append(_with_gaps(cells))
+        if len(numbers) % _BATCH == 0:
+            batches.append(_as_columns(cells, len(names)))
             cells = []
-    flat = pa.concat_arrays([*batches, _with_gaps(cells)])
-
-    names, unnamed = header.column_names(rows.names)
-    starts = np.arange(0, len(flat), len(names))
+    batches.append(_as_columns(cells, len(names)))
     columns = {
-        name: pd.arrays.ArrowExtensionArray(flat.take(starts + j)) for j, name in enumerate(names)
+        name: pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks))
+        for name, *chunks in zip(names, *batches, strict=True)
     }
     frame = pd.DataFrame(columns, pd.Index(numbers, int, name="line"))
     return Table(frame, replace(dialect, separator=top.way), notes + rows.notes(), unnamed)
@@ -201,15 +200,20 @@ def _unquoted(field: str) -> str:
 def _with_quoted_gap_words_marked(lines: list[str], separator: str) -> list[str]:
     """R writes a gap as NA and the label as "NA", which `csv` would give back alike.
 
-    With its quotes tripled, the label keeps one pair of them until `_with_gaps` has run.
+    With its quotes tripled, the label keeps one pair of them until `_as_columns` has run.
     """
     words, edge = "|".join(map(re.escape, GAP_WORDS)), re.escape(separator)
     label = re.compile(f'"(?:(?<![^{edge}]")|(?<={edge} "))({words})"(?![^{edge}\n])')
     return [label.sub(r'"""\1"""', line) if '"' in line else line for line in lines]
 
 
-def _with_gaps(cells: list[str]) -> pa.Array:
+def _as_columns(cells: list[str], width: int) -> list[pa.Array]:
+    """The trimmed columns of cells that are listed row by row, with a null for each gap."""
     text = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string()))
-    text = pc.if_else(pc.is_in(text, pa.array(["", *GAP_WORDS], text.type)), None, text)
-    is_label = pc.is_in(text, pa.array([f'"{word}"' for word in GAP_WORDS], text.type))
-    return pc.if_else(is_label, pc.utf8_trim(text, '"'), text) if is_label.true_count else text
+    marked = [f'"{word}"' for word in GAP_WORDS]
+    if (is_special := pc.is_in(text, pa.array(["", *GAP_WORDS, *marked], text.type))).true_count:
+        is_label = pc.starts_with(text, '"')
+        text = pc.if_else(is_special, pc.if_else(is_label, pc.utf8_trim(text, '"'), None), text)
+    n_rows = len(cells) // width
+    text = text.take(np.arange(len(cells)).reshape(n_rows, width).T.ravel())
+    return [text.slice(j * n_rows, n_rows) for j in range(width)]

@@ -15,6 +15,7 @@ from jaxreg.cli.reading import TEXT, spelled_number
 from jaxreg.cli.source import GAP_WORDS, ISO_DATE, Dialect, Table, place
 from jaxreg.estimators._labels import DATE_LIKE, NUMBER_LIKE
 
+_GAP_WORDS = pa.array(GAP_WORDS, pa.large_string())
 _MINUS = "\N{MINUS SIGN}"
 _MARK_PATTERNS = {
     ",": ",",
@@ -101,12 +102,14 @@ def labels(table: Table, name: str) -> pd.Series:
 
 def _without_gap_words(cells: pd.Series) -> pa.Array:
     """Among numbers or dates NA is a gap, even in a file that quotes every field."""
-    text = pa.chunked_array([pa.array(cells.astype(TEXT))]).combine_chunks()
-    return pc.if_else(pc.is_in(text, pa.array(GAP_WORDS, text.type)), None, text)
+    cells = cells if cells.dtype == TEXT else cells.astype(TEXT)
+    text = cells.array.__arrow_array__().combine_chunks()
+    is_gap = pc.is_in(text, _GAP_WORDS)
+    return pc.if_else(is_gap, None, text) if is_gap.true_count else text
 
 
 def _flags(mask: pa.Array) -> np.ndarray:
-    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+    return (mask.fill_null(False) if mask.null_count else mask).to_numpy(zero_copy_only=False)
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:

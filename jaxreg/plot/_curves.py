@@ -48,7 +48,8 @@ def cp_curve(model: Any, *, ax: Axes | None = None) -> Axes:
         label=f"chosen: {model.get_n_leaves()} leaves",
     )
 
-    spaced = (np.linspace if len(table) <= _MOST_ERROR_BARS else np.geomspace)(1, leaves[-1], 8)
+    is_linear = len(table) <= _MOST_ERROR_BARS
+    spaced = np.linspace(1, leaves[-1], 8) if is_linear else np.geomspace(1, leaves[-1], 8)
     marked = np.unique(np.abs(leaves[:, None] - spaced).argmin(axis=0))
     ax.set_xticks(leaves[marked], [str(n) for n in leaves[marked]])
     ax.set_xticks([], minor=True)
