@@ -12,10 +12,11 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
+from jaxreg import load
 from jaxreg.cli import candidates
 from jaxreg.cli.app import app
 from jaxreg.datasets import load_ames
-from jaxreg.estimators import LinearRegression
+from jaxreg.estimators import LinearRegression, SimilarLevelWarning
 
 
 def run(tmp_path, *arguments):
@@ -158,6 +159,7 @@ def test_each_kind_of_model_is_described_and_applied(
         (["--weight", "wood"], "Choose a numeric one"),
         (["--out", "a.csv"], "overwrite the input"),
         (["--out", "nowhere/model"], "folder that exists"),
+        (["--rows"], "Name one with --out"),
         ([], "'area' has gaps.*--complete-rows"),
     ],
 )
@@ -185,6 +187,23 @@ def test_intervals_use_the_weights_in_the_file(table, tmp_path):
     assert np.ptp(typical, axis=1).mean() == pytest.approx(np.ptp(expected, axis=1).mean(), rel=0.2)
     table.assign(W=[None, 0, *weights[2:]]).to_csv(data, index=False)
     assert_allclose(predicted(model, data)[["lower", "upper"]], [*typical[:2], *expected[2:]])
+
+
+def test_training_rows_are_saved_only_on_request(table, tmp_path):
+    data, model = tmp_path / "a.csv", tmp_path / "model"
+    table.to_csv(data, index=False)
+    invoke("fit", data, "--target", "price", "--out", model)
+    with pytest.raises(ValueError, match="rows=True"):
+        load(model).diagnostics()
+    invoke("fit", data, "--target", "price", "--out", model, "--rows")
+    rows = load(model).diagnostics()
+    assert_allclose(rows["fitted"] + rows["residual"], table["price"])
+
+
+def test_two_spellings_of_a_label_are_shown(table, tmp_path):
+    table.replace({"wood": {"pine": "Oak"}}).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.warns(SimilarLevelWarning, match="'Oak'.*'oak'"):
+        invoke("fit", tmp_path / "a.csv", "--target", "price")
 
 
 def test_a_model_without_intervals_predicts_and_says_why(table, tmp_path):

@@ -118,6 +118,9 @@ def fit(
         ),
     ] = "linear",
     out: Annotated[Path | None, typer.Option(help="Save the model to this file.")] = None,
+    rows: Annotated[
+        bool, typer.Option("--rows", help="Keep the training rows in the saved file.")
+    ] = False,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A model's argument. Can be repeated."),
@@ -144,6 +147,8 @@ def fit(
     from jaxreg.estimators import show_progress
 
     estimator = models.build(model, settings or [])
+    if rows and out is None:
+        raise ValueError("--rows keeps the training rows in the saved file. Name one with --out.")
     _check_output(out, file)
     dialect = Dialect(separator, decimal_comma, thousands, encoding, date_format, skip, sheet)
     drop, category = drop or [], category or []
@@ -153,7 +158,7 @@ def fit(
     with show_progress():
         models.fit(estimator, data)
     if out is not None:
-        storage.save(estimator, out)
+        storage.save(estimator, out, rows=rows)
     _say(models.describe(estimator))
 
 
