@@ -52,9 +52,10 @@ def refuse_measurements(name: Any, levels: Sequence[Any], counts: np.ndarray) ->
             continue
         remedy = f"Convert it with {convert}, or declare it labels with astype('category')."
         if not matches.all():
+            stray = levels[int(np.argmin(matches))]
             raise ValueError(
-                f"Column {name!r} is mostly {what}, but {levels[np.argmin(matches)]!r} cannot be "
-                f"read as one. Correct that value, or make it a gap. {remedy}"
+                f"Column {name!r} is mostly {what}, but {stray!r} cannot be read as one. "
+                f"Correct that value, or make it a gap. {remedy}"
             )
         are_whole = what == "dates" or all(str(level).strip().isdigit() for level in levels)
         are_codes = are_whole and 2 * len(levels) <= counts.sum()

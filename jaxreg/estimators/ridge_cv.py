@@ -103,7 +103,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
                 intercept,
             )
             problem, evaluate = folds.whole, partial(self._by_folds, table, folds, unit)
-        if not np.isfinite(to_numpy(problem.scaling.deviation)).all():
+        if not np.isfinite(np.asarray(to_numpy(problem.scaling.deviation))).all():
             self._report(table, problem.scaling.status(rows.shape[1]))
 
         targets = (
@@ -127,7 +127,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
         self.alphas_ = self.path_alphas_ = curves[0].alphas
         errors = np.array([(curve.error, curve.standard_error) for curve in curves]).swapaxes(0, 1)
         self.cv_error_, self.cv_error_se_ = errors if len(curves) > 1 else errors[:, 0]
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         if self.store_cv_results:
             alphas = self.alphas_ if self.alphas is None else np.ravel(self.alphas).astype(float)
             residuals = self._residuals(table, problem, unit, alphas).swapaxes(1, 2)

@@ -61,7 +61,7 @@ def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Suffici
     def by_residuals() -> ResidualSums:
         return rows.reduce(residual_sums, added, fit, loss)
 
-    if problem.gram is None:
+    if problem.design is not None:
         return Sufficient(scaling, direct.triangle_of(problem.design)[:, :p], by_residuals())
     triangle, is_accurate, rss, is_rss_accurate = _from_gram(problem, fit)
 
