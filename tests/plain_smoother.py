@@ -31,6 +31,8 @@ def smoother_matrix(X, w, queries, **settings):
     return np.array([influence(X, w, query, **settings)[0] for query in queries])
 
 
-def left_out(X, y, w, **settings):
-    rows = np.arange(len(y))
-    return np.array([influence(X, w * (rows != i), X[i], **settings)[0] @ y for i in rows])
+def left_out(X, y, w, groups=None, **settings):
+    """Each row's value without the rows of its group, which by default is that row alone."""
+    groups = np.arange(len(y)) if groups is None else groups
+    pairs = zip(X, groups, strict=True)
+    return np.array([influence(X, w * (groups != own), x, **settings)[0] @ y for x, own in pairs])

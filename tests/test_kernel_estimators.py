@@ -115,6 +115,16 @@ def test_own_kernel_and_metric_and_pickling():
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(QUERIES), expected, atol=1e-10)
 
 
+def test_an_own_metric_need_not_take_a_row_of_zeros():
+    def angle(a, b):
+        return jnp.linalg.norm(a / jnp.linalg.norm(a) - b / jnp.linalg.norm(b))
+
+    rows, queries = (a / np.linalg.norm(a, axis=1, keepdims=True) for a in (X, QUERIES))
+    expected = smoother_matrix(rows, W, queries, bandwidth=0.1, degree=0) @ Y
+    model = KernelRegression(bandwidth=0.1, degree=0, metric=angle).fit(X, Y, W)
+    assert_allclose(model.predict(QUERIES), expected)
+
+
 def test_the_default_bandwidths_minimise_the_error_in_any_units():
     model = KernelRegression().fit(X, Y)
     best = optimize.minimize(
@@ -245,7 +255,7 @@ def test_bands_follow_from_the_smoother_matrix():
     own, new = (smoother_matrix(X, w, rows, **settings) for rows in (X, QUERIES))
     df = np.sum(w[:, None] * (np.eye(200) - own) ** 2 / w)
     sigma = np.sqrt(w @ (Y - own @ Y) ** 2 / df)
-    assert_allclose([model.effective_df_, model.sigma_], [own.trace(), sigma])
+    assert_allclose([model.effective_df_, model.sigma_], [own.trace(), sigma / w.mean() ** 0.5])
     half = stats.t.ppf(0.95, df) * sigma * np.sqrt(new**2 @ (1 / w) + 1 / 2)
     band = model.predict_interval(QUERIES, 0.9, sample_weight=2)
     assert_allclose(band, (new @ Y)[:, None] + np.outer(half, [-1, 1]))

@@ -13,6 +13,7 @@ from jaxreg.estimators._threads import map_in_order
 from jaxreg.kernel import Local, local
 from jaxreg.kernel.lists import Lists, can_list
 from jaxreg.kernel.local import Smoother
+from jaxreg.kernel.table import Copies
 
 _FEW_QUERIES, _SHORTEST_SLAB = 8, 1024
 _PAIRS_PER_THREAD = 1 << 20
@@ -37,7 +38,7 @@ class OnThreads:
                 if can_list(smoother)
                 else local.evaluate
             )
-        queries, own = np.asarray(queries), np.asarray(own)
+        queries, own = np.asarray(queries), to_numpy(own)
         size = min(max(round_up(len(queries)), _SHORTEST_SLAB), tiles.for_backend().kernel_slab)
         size = size if len(queries) > _FEW_QUERIES else _FEW_QUERIES
 
@@ -45,7 +46,8 @@ class OnThreads:
             rows = slice(start, start + size)
             points, n_real = aligned_copy(queries[rows], size), len(queries[rows])
             points[n_real:] = np.nan
-            found = self._evaluate(smoother, points, aligned_copy(own[rows], size), with_variance)
+            left_out = Copies(*(aligned_copy(values[rows], size) for values in own))
+            found = self._evaluate(smoother, points, left_out, with_variance)
             return Local(*(values[:n_real] for values in to_numpy(found)))
 
         n_jobs = self.n_jobs if len(queries) * len(smoother.table.y) > _PAIRS_PER_THREAD else 1

@@ -1,6 +1,8 @@
 """Kernel regression and loess."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -13,20 +15,35 @@ from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg._numerics.inputs import check_choice
 from jaxreg._numerics.status import Status
 from jaxreg.estimators._base import check_flag, check_integer
+from jaxreg.estimators._design import Design
 from jaxreg.estimators._intervals import band_error, interval
 from jaxreg.estimators._numeric_base import Encoded, NumericRegressor
 from jaxreg.estimators._query_slabs import OnThreads
 from jaxreg.estimators._runtime import in_float64, raise_on_failure, to_numpy, training_size
 from jaxreg.estimators._warnings import SparseWindowWarning, warn
-from jaxreg.kernel import KernelFit, Local, Noise, distances, kernels
-from jaxreg.kernel.table import spatial_order
+from jaxreg.kernel import KernelFit, Local, Noise, copies, distances, kernels
+from jaxreg.kernel.local import Smoother
+from jaxreg.kernel.table import Copies, spatial_order
+
+
+@dataclass
+class _Ready:
+    """A fit on its device, and what evaluates it."""
+
+    fit: KernelFit
+    run: OnThreads
+
+    @cached_property
+    def with_copies(self) -> Smoother:
+        """Only bands need them."""
+        return copies.marked(self.fit.smoother)
 
 
 class _Smoothing(NumericRegressor):
     degree: int
     n_jobs: int | None
     _fit: KernelFit
-    _ready: tuple[KernelFit, OnThreads]
+    _ready: _Ready
 
     def predict(self, X: Any) -> np.ndarray:
         return self._local(X).value
@@ -40,7 +57,11 @@ class _Smoothing(NumericRegressor):
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "prediction", sample_weight: Any = None
     ) -> np.ndarray:
-        """Pointwise limits for the mean ("confidence"), or for a new y."""
+        """Pointwise limits for the mean ("confidence"), or for a new y.
+
+        A new row is like a typical training row, unless `sample_weight` gives its weight, in the
+        unit of the training weights.
+        """
         found, noise = self._local(X, with_variance=True), self._noise()
         if np.isnan(noise.sigma):
             raise ValueError(
@@ -60,7 +81,7 @@ class _Smoothing(NumericRegressor):
 
     @in_float64
     def loo_error(self) -> float:
-        """The weighted mean squared leave-one-out error."""
+        """The weighted mean squared error of each row's fit without it and its copies."""
         self._check_fitted()
         fit, run = self._prepared()
         return float(fit.loo_error(run))
@@ -71,9 +92,9 @@ class _Smoothing(NumericRegressor):
     def _prepared(self) -> tuple[KernelFit, OnThreads]:
         """The fit on its device, and what evaluates it. Neither is saved."""
         if "_ready" not in vars(self):
-            self._ready = jax.device_put(self._fit, may_alias=True), OnThreads(self.n_jobs)
-        self._ready[1].n_jobs = self.n_jobs
-        return self._ready
+            self._ready = _Ready(jax.device_put(self._fit, may_alias=True), OnThreads(self.n_jobs))
+        self._ready.run.n_jobs = self.n_jobs
+        return self._ready.fit, self._ready.run
 
     @in_float64
     def _noise(self) -> Noise:
@@ -92,9 +113,9 @@ class _Smoothing(NumericRegressor):
         is_new = np.append(True, (X[1:] != X[:-1]).any(axis=1))
         place = np.empty(len(X), int)
         place[order] = np.cumsum(is_new) - 1
-        own = np.full(is_new.sum(), -1, np.int32)
         fit, run = self._prepared()
-        found = run(fit.smoother, X[is_new], own, with_variance)
+        smoother = self._ready.with_copies if with_variance else fit.smoother
+        found = run(smoother, X[is_new], Copies.none(is_new.sum()), with_variance)
         found = Local(*(values[place] for values in found))
         _warn_of_fallbacks(found, self._fit.smoother.degree)
         return found
@@ -107,18 +128,23 @@ class _Smoothing(NumericRegressor):
             warn(f"{type(self).__name__}: {message}", ConvergenceWarning)
         else:
             raise_on_failure(status)
-        self.robust_weights_ = np.array(fit.robust_weights)[: len(data.y)]
-        self._fit, self._design = to_numpy(fit), data.design
-        self._ready = fit, run
+        self._set_fit(data.design, fit, len(data.y))
+        self._ready = _Ready(fit, run)
+        self._remember(data.design.columns)
+
+    def _set_fit(self, design: Design, fit: KernelFit, n_rows: int) -> None:
+        """`fit` has padding after the first `n_rows`."""
+        self.robust_weights_ = np.array(fit.robust_weights)[:n_rows]
+        self._fit, self._design = to_numpy(fit), design
         self._known_noise: list[Noise] = []
         self._bias_allowance = 1.0
-        self.n_iter_, self.converged_ = int(fit.n_iter), status == Status.OK
-        self._remember(data.design.columns)
+        self.n_iter_, self.converged_ = int(fit.n_iter), int(fit.status) == Status.OK
 
 
 def _padded(data: Encoded) -> dict[str, np.ndarray]:
     size = training_size(len(data.y))
     X, y, weights = (aligned_copy(a.astype(float, copy=False), size) for a in data[1:4])
+    X[len(data.y) :] = X[np.argmax(weights)]  # A user's metric may not take a row of zeros.
     return {"X": X, "y": y, "weights": weights}
 
 
@@ -156,12 +182,14 @@ class KernelRegression(_Smoothing):
         metric: "euclidean", "manhattan", or a function of two rows.
         robust: "bisquare" or "trim", to lower the weight of rows that fit badly.
         robust_iterations: The number of such passes. None means until the weights settle.
-        residuals: "loo" judges each row by a fit without it; "fitted" by one with it, as R does.
+        residuals: "loo" judges each row by a fit without it and its copies; "fitted" by one with
+            it, as R does.
 
     Attributes:
         bandwidth_: The bandwidth in use, or None with `n_neighbors`.
         robust_weights_: The factor on each row's weight, from 1 down to 0 for an outlier.
-        sigma_, effective_df_: The noise's deviation, and the trace of the smoother's matrix.
+        sigma_: The deviation of the noise in a row of the mean weight.
+        effective_df_: The trace of the smoother's matrix.
     """
 
     def __init__(
@@ -218,12 +246,15 @@ class KernelRegression(_Smoothing):
             run=(run := OnThreads(self.n_jobs)),
         )
         self._keep(data, fit, run)
-        self.bandwidth_ = None if fit.bandwidth is None else np.array(fit.bandwidth)[()]
         if self.bandwidth is None and self.n_neighbors is None:
             # At the best bandwidth, squared bias is a known share of the variance.
             n_smoothed = np.sum(self.bandwidth_ < np.ptp(data.X[data.weights > 0], axis=0) / 2)
             self._bias_allowance = (1 + n_smoothed / (8 if self.degree == 2 else 4)) ** 0.5
         return self
+
+    def _set_fit(self, design: Design, fit: KernelFit, n_rows: int) -> None:
+        super()._set_fit(design, fit, n_rows)
+        self.bandwidth_: Any = None if fit.bandwidth is None else np.array(fit.bandwidth)[()]
 
     def _given_bandwidth(self, data: Encoded) -> Any:
         if self.bandwidth is None:

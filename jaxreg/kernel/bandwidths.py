@@ -20,8 +20,8 @@ from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.medians import median_magnitude
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance, weighted_deviation
 from jaxreg.kernel import polynomial, shards
-from jaxreg.kernel import table as tables
 from jaxreg.kernel.distances import Metric, Norm
+from jaxreg.kernel.extrapolation import Restraint
 from jaxreg.kernel.local import Smoother
 from jaxreg.kernel.neighbours import Window
 from jaxreg.kernel.residuals import Evaluate, at_rows, residuals
@@ -54,15 +54,18 @@ class _Search(NamedTuple):
     goes_on: Array
 
 
-def choose(smoother: Smoother, run: Evaluate) -> Array:
-    """The search has no gradient, but the deviations that it multiplies have."""
+def choose(smoother: Smoother, run: Evaluate) -> tuple[Array, Restraint]:
+    """The bandwidth, and the restraint that suits its error.
+
+    The search has no gradient, but the deviations that it multiplies have.
+    """
     metric, degree, p = smoother.window.metric, smoother.degree, smoother.table.X.shape[1]
     n_free = p if isinstance(metric, Norm) else 1
     n_moves = n_free * max(min(_MOST_ROUNDS, _MOST_TRIALS // n_free), 2)
-    fixed = without_gradient(smoother)
+    fixed = without_gradient(replace(smoother, restraint=Restraint.none(smoother.table.y.dtype)))
     sample, size = fixed.table, _sample_size(p, degree, n_moves)
     if len(sample.y) > size or shards.is_split(sample):
-        sample = tables.build(*thinned(sample, min(size, len(sample.y))), degree)
+        sample = thinned(sample, min(size, len(sample.y)), degree)
     unit = _units(smoother.table, metric)
     fixed_unit = lax.stop_gradient(unit)
     start, lowest, n_grid = _start(sample, fixed_unit, smoother.kernel.fewest_gaps)
@@ -72,9 +75,9 @@ def choose(smoother: Smoother, run: Evaluate) -> Array:
         fitted = at_rows(replace(fixed, table=sample, window=window), run, True).value
         return _advanced(search, sample, fitted, lowest, n_grid, n_moves)
 
-    best = repeat(lambda search: search.goes_on, attempt, start, fixed).best
+    found = repeat(lambda search: search.goes_on, attempt, start, fixed)
     rate = 1 / (p + (8 if degree == 2 else 4))
-    return _for_all_rows(unit, best, lowest, sample.n_rows, fixed.table.n_rows, rate)
+    return _for_all_rows(unit, found, lowest, sample, fixed.table, rate)
 
 
 def _sample_size(n_columns: int, degree: int, n_trials: int) -> int:
@@ -109,7 +112,7 @@ def _start(table: Table, unit: Array, fewest_gaps: Any) -> tuple[_Search, Array,
     )
     is_gap = jnp.isfinite(gaps) & (gaps > sum_tolerance(unit.dtype) * table.spread)
     usual = jax.vmap(median_magnitude, 1)(jnp.where(is_gap, gaps, 0), is_gap.astype(unit.dtype))
-    n_rows = jnp.maximum(table.n_rows, 1).astype(unit.dtype)
+    n_rows = jnp.maximum(jnp.round(table.n_observations), 1)
     lowest = -jnp.log2(n_rows)
     if unit.ndim:
         lowest = jnp.where(
@@ -161,7 +164,8 @@ def _advanced(
 
 @compiled
 def _for_all_rows(
-    unit: Array, best: Array, lowest: Array, n_used: Array, n_rows: Array, rate: Any
-) -> Array:
-    share = n_used.astype(unit.dtype) / n_rows.sum().astype(unit.dtype)
-    return unit * 2 ** jnp.maximum(best + rate * jnp.log2(share), lowest)
+    unit: Array, found: _Search, lowest: Array, sample: Table, table: Table, rate: Any
+) -> tuple[Array, Restraint]:
+    share = sample.n_observations / table.n_observations
+    bandwidth = unit * 2 ** jnp.maximum(found.best + rate * jnp.log2(share), lowest)
+    return bandwidth, Restraint.for_noise(found.least_error, sample, table.copies.n_copies.max())

@@ -24,9 +24,10 @@ from jaxreg._numerics.medians import lowest_reaching
 from jaxreg._numerics.precision import binary_scale, weighted_deviation
 from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
-from jaxreg.kernel import bandwidths, distances, kernels, polynomial, robustness, shards
+from jaxreg.kernel import bandwidths, copies, distances, kernels, polynomial, robustness, shards
 from jaxreg.kernel import table as tables
 from jaxreg.kernel.distances import Metric, Norm
+from jaxreg.kernel.extrapolation import Restraint
 from jaxreg.kernel.kernels import Kernel
 from jaxreg.kernel.local import Smoother, evaluate
 from jaxreg.kernel.model import KernelFit
@@ -61,11 +62,13 @@ def fit(
     Args:
         bandwidth: h, or one per column, by which the columns are divided.
         n_neighbors: Take for h the distance to this neighbour. With neither setting, bandwidths
-            are chosen by leave-one-out error.
+            are chosen by leave-one-out error, and where the polynomial would mostly extrapolate
+            noise it is drawn towards the window's mean.
         robust: Multiply each weight by a function of the row's residual e, and refit.
             "bisquare" is quartic(e / (6 median e)); "trim" keeps e up to its 95% quantile.
         robust_iterations: The number of such passes. None means until the weights settle.
-        residuals: "loo" leaves each row out of its own fit; "fitted" does not, as in R.
+        residuals: "loo" leaves each row and its copies out of its own fit; "fitted" does not,
+            as in R.
         run: What evaluates the smoother. The estimators pass one that uses threads.
     """
     if bandwidth is not None and n_neighbors is not None:
@@ -77,13 +80,15 @@ def fit(
     dtype, p = table.y.dtype, table.X.shape[1]
     kernel, metric = kernels.as_kernel(kernel, dtype), distances.as_metric(metric, p, dtype)
 
-    def with_bandwidth(table: Table, bandwidth: Array) -> Smoother:
+    free = Restraint.none(dtype)
+
+    def with_bandwidth(table: Table, bandwidth: Array, restraint: Restraint = free) -> Smoother:
         window = bandwidths.window_for(table, metric, bandwidth)._replace(metric=metric)
-        return Smoother(table, window, kernel, degree)
+        return Smoother(table, window, kernel, restraint, degree)
 
     if n_neighbors is not None:
         window, is_valid = _neighbour_window(table, metric, n_neighbors)
-        smoother = Smoother(table, window._replace(metric=metric), kernel, degree)
+        smoother = Smoother(table, window._replace(metric=metric), kernel, free, degree)
     else:
         bandwidth = as_float(1.0 if is_chosen else bandwidth, "bandwidth").astype(dtype)
         if bandwidth.shape not in ((), (p,)):
@@ -94,14 +99,16 @@ def fit(
         smoother, is_valid = with_bandwidth(table, bandwidth), _is_positive(bandwidth)
     smoother, status = _checked(smoother, status, is_valid)
     is_chosen = is_chosen and _may_be_valid(status)
+    if is_chosen or (how and how.leave_out):
+        smoother = copies.marked(smoother)
     if is_chosen:
-        bandwidth = bandwidths.choose(smoother, run)
-        smoother = with_bandwidth(smoother.table, bandwidth)
+        bandwidth, restraint = bandwidths.choose(smoother, run)
+        smoother = with_bandwidth(smoother.table, bandwidth, restraint)
     if is_chosen and how:
         # The outliers had a say in the first choice, so choose again without them.
         rough = robustness.reweight(smoother, how._replace(n_passes=2), run)[0]
-        bandwidth = bandwidths.choose(rough, run)
-        smoother = with_bandwidth(smoother.table, bandwidth)
+        bandwidth, restraint = bandwidths.choose(rough, run)
+        smoother = with_bandwidth(smoother.table, bandwidth, restraint)
     return _finished(smoother, bandwidth, how, status, run)
 
 
@@ -128,7 +135,8 @@ def loess(
     how = _robustness("bisquare", robust_iterations, leave_out=False)
     table, status = _table(X, y, weights, degree)
     window, is_valid = _span_window(table, span, bool(normalize) and table.X.shape[1] > 1)
-    smoother, status = _checked(Smoother(table, window, kernels.tricube, degree), status, is_valid)
+    smoother = Smoother(table, window, kernels.tricube, Restraint.none(table.y.dtype), degree)
+    smoother, status = _checked(smoother, status, is_valid)
     return _finished(smoother, None, how, status, run)
 
 

@@ -19,7 +19,7 @@ from jaxreg.kernel.distances import Manhattan, Norm
 from jaxreg.kernel.kernels import Compact
 from jaxreg.kernel.local import Block, Local, Smoother
 from jaxreg.kernel.residuals import Evaluate
-from jaxreg.kernel.table import Tile
+from jaxreg.kernel.table import Copies, Tile
 
 _MOST_NEIGHBOURS, _QUERIES_PER_STEP = 126, 128
 
@@ -32,7 +32,7 @@ def can_list(smoother: Smoother) -> bool:
         and isinstance(window.metric, Norm)
         and is_on_host(smoother)
         and np.ndim(table.n_rows) == 0
-        and bool(np.isfinite(table.level))
+        and bool(np.isfinite(np.asarray(table.level)))
         and int(window.n_neighbors) <= _MOST_NEIGHBOURS
     )
 
@@ -61,9 +61,10 @@ class Lists:
         """Queries that their lists do not settle go to `otherwise`."""
         points = self._placed(np.asarray(queries))
         is_real = np.isfinite(points).all(axis=1)
-        # One more shows that no other row is tied, and a row that leaves itself out takes another.
-        length = self._n_neighbors + 1 + bool(np.any(own[is_real] >= 0))
-        width = round_up(max(self._n_neighbors + 2, 16), 2)
+        # One more shows that no other row is tied, and each row that is left out takes another.
+        n_left_out = min(int(own.n_copies[is_real].max(initial=0)), _MOST_NEIGHBOURS)
+        length = self._n_neighbors + 1 + n_left_out
+        width = round_up(max(self._n_neighbors + 2, length, 16), 2)
         listed = np.full((len(points), width), self._tree.n, np.int32)
         listed[is_real, :length] = self._tree.query(points[is_real], length, p=self._power)[1]
         found, flags = _from_lists(smoother, queries, own, listed, with_variance=with_variance)
@@ -82,16 +83,16 @@ def _from_lists(
     """Lists ascend in distance, and are filled up with the number of rows."""
     table, window, size = smoother.table, smoother.window, smoother.table.X.shape[2]
 
-    def of_query(item: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        point, own, place = item[0][:, None], item[1][None], item[2]
+    def of_query(item: tuple[Array, Copies, Array]) -> tuple[Array, Array]:
+        point, own, place = item[0][:, None], Copies(*(a[None] for a in item[1])), item[2]
         is_row = place < table.n_rows
         n_listed, place = is_row.sum(), jnp.where(is_row, place, 0)
         X = take(table.X, (place // size, slice(None), place % size)).T
-        values = (take(a.ravel(), place) * is_row for a in table.tiles[1:4])
+        values = (take(a.ravel(), place) * is_row for a in table.tiles[1:6])
         tile = Tile(X, *values, place)  # type: ignore[call-arg]
         squares, k = (
             window.squares(X, point),
-            jnp.minimum(window.n_neighbors + (own >= 0), n_listed),
+            jnp.minimum(window.n_neighbors + own.n_copies, n_listed),
         )
         radius = window.reaching(jnp.where(arange(len(place))[:, None] < k, squares, 0).max(axis=0))
         block = Block(point, local.pull_in(table, window, point), radius, own)

@@ -24,6 +24,7 @@ from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.records import Record, static
 from jaxreg.kernel import polynomial
 from jaxreg.kernel.distances import Norm, pairwise
+from jaxreg.kernel.extrapolation import Restraint
 from jaxreg.kernel.kernels import Kernel
 from jaxreg.kernel.neighbours import Window, squared_radii
 from jaxreg.kernel.sparse_sums import sum_over
@@ -36,6 +37,7 @@ class Smoother(Record):
     table: Table
     window: Window
     kernel: Kernel
+    restraint: Restraint
     degree: int = static()
 
 
@@ -54,7 +56,7 @@ class Block(NamedTuple):
     points: Array  # (columns, queries)
     pulled_in: Array  # the points that distances are taken from
     squared_radius: Array
-    own: Any  # the place of a row to leave out, or -1; None if there is none
+    own: Any  # the `Copies` that each query leaves out; None if there are none
 
 
 class Frame(Record):
@@ -85,7 +87,10 @@ class Frame(Record):
 
 @partial(compiled, static="with_variance", options=ONE_CORE)
 def evaluate(smoother: Smoother, queries: Array, own: Any, with_variance: bool = False) -> Local:
-    """Queries should be in spatial order. Those that are not finite are skipped, and give NaN."""
+    """Queries should be in spatial order. Those that are not finite are skipped, and give NaN.
+
+    `own` is None, or the `Copies` that each query leaves out.
+    """
     n, p = queries.shape
     n_lanes, size, n_tiles = _step_shape(smoother, n)
     smoother = replace(smoother, table=with_longer_tiles(smoother.table, n_tiles))
@@ -138,7 +143,7 @@ def _fit_block(
     table, window = smoother.table, smoother.window
     points = jnp.where(is_real[:, None], queries, take(queries, jnp.argmax(is_real))).T
     pulled_in = pull_in(table, window, points)
-    radii = squared_radii(table, window, pulled_in, is_real & (own is not None and own >= 0))
+    radii = squared_radii(table, window, pulled_in, is_real * (0 if own is None else own.n_copies))
     block = Block(points, pulled_in, checkpoint_name(radii, _KEPT), own)
     together, is_sound = fit_together(smoother, block, with_variance, partial(_sums, table))
     again = is_real & ~is_sound
@@ -182,17 +187,21 @@ def fit_together(
     table, dtype = smoother.table, block.points.dtype
     points = jnp.clip(block.points.T, *table.box)
     frame = _frame(smoother, block, points.min(0) / 2 + points.max(0) / 2, None, with_variance)
-    matrix, side, squared = _moments(sums(frame), frame)
+    matrix, side, squared, _ = _moments(sums(frame), frame)
     allowed = ~table.idle[:, None]
     degree = jnp.max(polynomial.term_degrees(len(block.points), frame.degree) * ~table.idle)
     # Until it is known to be sound, a query's terms must not overflow, or gradients would be NaN.
     least = sum_tolerance(dtype) * table.peers.sum(table.tiles.weight.sum())
     has_weight = matrix[0, 0] > least
     points = jnp.where(has_weight, block.pulled_in, frame.centre[:, None])
-    found, pivots, _ = _results(frame, points, matrix, side, squared, allowed & has_weight, degree)
+    found, pivots, _, influence = _results(
+        frame, points, matrix, side, squared, allowed & has_weight, degree
+    )
     is_firm = (pivots > jnp.finfo(dtype).eps ** 0.4) & (pivots * jnp.diagonal(matrix).T > least)
     is_sound = jnp.all(is_firm | ~allowed, axis=0) & jnp.all(points == block.points, axis=0)
-    return found, is_sound
+    leverage = jnp.sum(influence * polynomial.terms(frame.offsets(points), frame.degree), axis=0)
+    peak = frame.weigh(jnp.zeros((), dtype))
+    return found, is_sound & ~smoother.restraint.may_apply(leverage, matrix[0, 0], peak)
 
 
 def _fit_alone(with_variance: bool, item: tuple[Block, Array], smoother: Smoother) -> Array:
@@ -201,7 +210,7 @@ def _fit_alone(with_variance: bool, item: tuple[Block, Array], smoother: Smoothe
     rows, window, point = lax.stop_gradient((table.stacked, smoother.window, block.pulled_in))
 
     def squares_in(tile: Tile) -> Array:
-        is_other = block.own is None or tile.place != block.own
+        is_other = block.own is None or tile.label != block.own.label
         return jnp.where((tile.weight > 0) & is_other, window.squares(tile.X, point)[:, 0], jnp.inf)
 
     # Measuring one tile twice spares holding the distances to all rows.
@@ -219,13 +228,19 @@ def _fit_alone(with_variance: bool, item: tuple[Block, Array], smoother: Smoothe
     degrees = arange(frame.degree + 1)
     term_degrees = polynomial.term_degrees(len(point), frame.degree)[:, None]
     allowed: Any = (term_degrees <= degrees * ~frame.is_empty) & ~table.idle[:, None]
-    matrix, side, squared, points = jax.tree.map(
+    matrix, side, squared, noisy, points = jax.tree.map(
         lambda a: jnp.repeat(a, len(degrees), axis=-1),
         (*_moments(_sums(table, frame), frame), block.points),
     )
     limit = jnp.finfo(point.dtype).max ** 0.2 * frame.unit[:, None]
     points = jnp.clip(points, frame.centre[:, None] - limit, frame.centre[:, None] + limit)
-    found, pivots, is_determined = _results(frame, points, matrix, side, squared, allowed, degrees)
+    found, pivots, is_determined, influence = _results(
+        frame, points, matrix, side, squared, allowed, degrees
+    )
+    # The variance stays that of the whole polynomial, since shrinking only trades it for bias.
+    kept = smoother.restraint.shrinkage(influence, noisy)
+    value = jnp.where(kept < 1, found[0, 0] + kept * (found[0] - found[0, 0]), found[0])
+    found = jnp.vstack([value, found[1:5], kept * found[5:]])
     has_top_term = jnp.any((pivots > 0) & (term_degrees == degrees), axis=0)
     best = jnp.max(degrees * (has_top_term & jnp.all(is_determined | ~allowed, axis=0)))
     return found[:, best].at[2].set(frame.is_empty[0].astype(point.dtype))[:, None] * one_hot
@@ -252,23 +267,30 @@ def _sums(table: Table, frame: Frame) -> Array:
     return checkpoint_name(table.peers.sum(total), _KEPT)
 
 
-def _moments(total: Array, frame: Frame) -> tuple[Array, Array, Array | None]:
+def _moments(total: Array, frame: Frame) -> tuple[Array, Array, Any, Any]:
+    """The normal equations, and the moments for the variance and for the restraint, or None."""
     size = polynomial.n_terms(len(frame.centre), frame.degree)
     n_pairs = size * (size + 1) // 2
     squared = polynomial.as_symmetric(total[-n_pairs:], size) if frame.with_variance else None
-    return polynomial.as_symmetric(total[:n_pairs], size), total[n_pairs : n_pairs + size], squared
+    matrix, side = polynomial.as_symmetric(total[:n_pairs], size), total[n_pairs : n_pairs + size]
+    rest = total[n_pairs + size :][:n_pairs]
+    noisy = None if frame.nearest is None else polynomial.as_symmetric(rest, size)
+    return matrix, side, squared, noisy
 
 
 def of_tile(tile: Tile, frame: Frame) -> Array:
     block = frame.block
     s = frame.window.squares(tile.X, block.pulled_in) * (1 / block.squared_radius)
     weights = frame.weigh(s)
-    if tile.place is not None and block.own is not None:
-        is_own = pairwise(lambda a, b: a[:, None] == b, tile.place, block.own)
+    if tile.label is not None and block.own is not None:
+        is_own = pairwise(lambda a, b: a[:, None] == b, tile.label, block.own.label)
         weights = jnp.where(is_own, 0, weights)
     terms = polynomial.terms(frame.offsets(tile.X), frame.degree)
     pairs = polynomial.products(terms)
     sums = fused_dot(jnp.vstack([pairs * tile.weight, terms * tile.weighted_y]), weights)
+    if frame.nearest is not None:
+        squares = (tile.weight[:, None] * weights) ** 2 * tile.n_copies[:, None]
+        sums = jnp.vstack([sums, fused_dot(pairs, squares)])
     if frame.with_variance:
         return jnp.vstack([sums, fused_dot(pairs * tile.variance, weights**2)])
     return sums
@@ -277,13 +299,15 @@ def of_tile(tile: Tile, frame: Frame) -> Array:
 def _of_nodes(item: tuple[Tile, Array], frame: Frame) -> Array:
     tile, chosen = item[0], jnp.repeat(item[1], N_NODES)
     X = jnp.where(chosen, tile.X, frame.centre[:, None])
-    return of_tile(Tile(X, tile.weight * chosen, tile.weighted_y * chosen, None, None), frame)
+    weight, weighted_y = tile.weight * chosen, tile.weighted_y * chosen
+    return of_tile(tile._replace(X=X, weight=weight, weighted_y=weighted_y), frame)
 
 
 def _results(
     frame: Frame, points: Any, matrix: Any, side: Any, squared: Any, allowed: Array, degree: Array
-) -> tuple[Array, Array, Array]:
-    """The rows of `Local`, the pivots, and whether each term's equation for the value holds."""
+) -> tuple[Array, Array, Array, Array]:
+    """The rows of `Local`, the pivots, whether each term's equation for the value holds, and the
+    solution of those equations."""
     offsets = frame.offsets(points)
     terms = polynomial.terms(offsets, frame.degree)
     unknowns, pivots = polynomial.solve(matrix, jnp.stack([side, terms], axis=1), allowed)
@@ -291,11 +315,11 @@ def _results(
     value = jnp.sum(coef * terms, axis=0)
     variance = leverage = zero = jnp.zeros_like(value)
     if frame.with_variance:
-        variance = jnp.maximum(jnp.sum(influence[:, None] * squared * influence, axis=(0, 1)), 0)
+        variance = polynomial.quadratic_form(squared, influence)
         leverage = jnp.sum(influence * terms, axis=0) * frame.weigh(zero)
     slope = polynomial.slopes(coef, offsets, frame.degree) / frame.unit[:, None]
     parts = matrix * influence
     sizes = jnp.abs(terms) + jnp.abs(parts).sum(axis=1)
     holds = jnp.abs(parts.sum(axis=1) - terms) <= jnp.finfo(value.dtype).eps ** 0.3 * sizes
     found = jnp.vstack([value, degree + zero, zero, variance, leverage, slope])
-    return found, pivots, holds | (pivots > 0)
+    return found, pivots, holds | (pivots > 0), influence

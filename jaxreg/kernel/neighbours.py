@@ -45,11 +45,12 @@ class Window(NamedTuple):
         return lax.stop_gradient((near, jnp.minimum(far * (1 + margin), jnp.finfo(far.dtype).max)))
 
 
-def squared_radii(table: Table, window: Window, queries: Array, skips_own: Array) -> Array:
-    """For a (columns, queries) block. A query that skips its own row looks one row further."""
+def squared_radii(table: Table, window: Window, queries: Array, n_left_out: Array) -> Array:
+    """For a (columns, queries) block. A query looks further by the rows that it leaves out."""
     if window.n_neighbors is None:
-        return jnp.broadcast_to(window.radius**2, skips_own.shape)
-    k = jnp.clip(window.n_neighbors + skips_own, 1, jnp.maximum(table.peers.sum(table.n_rows), 1))
+        return jnp.broadcast_to(window.radius**2, n_left_out.shape)
+    n_rows = jnp.maximum(table.peers.sum(table.n_rows), 1)
+    k = jnp.clip(window.n_neighbors + n_left_out, 1, n_rows)
     is_sorted = len(queries) == 1 and isinstance(window.metric, Norm) and not table.peers.exist
     squares = (_along_a_line if is_sorted else _by_counting)(table, window, queries, k)
     return window.reaching(squares)

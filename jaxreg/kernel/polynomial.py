@@ -56,6 +56,13 @@ def as_symmetric(sums: Array, size: int) -> Array:
     return take(sums, np.maximum(place, place.T))
 
 
+def quadratic_form(matrix: Array, vector: Array) -> Array:
+    """v' M v for each query. Where its parts cancel, it is taken to be their rounding error."""
+    parts = vector[:, None] * matrix * vector
+    rounding = 4 * jnp.finfo(parts.dtype).eps * jnp.abs(parts).sum(axis=(0, 1))
+    return jnp.maximum(parts.sum(axis=(0, 1)), rounding)
+
+
 class Solution(NamedTuple):
     unknowns: Array  # (terms, right-hand sides, queries)
     pivots: Array  # each term's share that earlier ones do not explain; 0 if it was left out

@@ -14,7 +14,7 @@ from jaxreg._numerics.sharding import SPLIT, WHOLE
 from jaxreg.kernel import shards
 from jaxreg.kernel import table as tables
 from jaxreg.kernel.local import Local, Smoother
-from jaxreg.kernel.table import Table
+from jaxreg.kernel.table import Copies, Table
 
 # `local.evaluate`, or a stand-in that spreads the queries over threads.
 Evaluate = Callable[..., Local]
@@ -23,7 +23,7 @@ Evaluate = Callable[..., Local]
 def at_rows(
     smoother: Smoother, run: Evaluate, leave_out: Any, with_variance: bool = False
 ) -> Local:
-    """In tile order, and NaN for rows of weight 0."""
+    """In tile order, and NaN for rows of weight 0. A row's copies are left out with it."""
     if shards.is_split(smoother.table):
         return _at_split_rows(smoother, leave_out, with_variance)
     return run(smoother, *_own_rows(smoother.table, leave_out), with_variance=with_variance)
@@ -39,10 +39,11 @@ def _at_split_rows(smoother: Smoother, leave_out: Any, with_variance: bool) -> L
 
 
 @compiled
-def _own_rows(table: Table, leave_out: Any) -> tuple[Array, Array]:
+def _own_rows(table: Table, leave_out: Any) -> tuple[Array, Copies]:
     place = arange(len(table.y))
     queries = jnp.where((place < table.n_rows)[:, None], table.rows, jnp.nan)
-    return queries, jnp.where(leave_out, place, -1)
+    label, count = table.copies
+    return queries, Copies(jnp.where(leave_out, label, -1), jnp.where(leave_out, count, 0))
 
 
 def residuals(table: Table, fitted: Array) -> Array:

@@ -1,5 +1,6 @@
 """Rows picked by their rank in the first column, however the table is ordered, scaled or split."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,19 +9,33 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import arange, take
+from jaxreg._numerics.indexing import arange, pad_rows, take
 from jaxreg._numerics.inputs import is_on_host
 from jaxreg._numerics.ranks import Ranked
 from jaxreg._numerics.sharding import WHOLE
 from jaxreg.kernel import shards
-from jaxreg.kernel.table import Table, in_data_order
+from jaxreg.kernel import table as tables
+from jaxreg.kernel.table import Copies, Table, in_data_order
 
-Rows = tuple[Array, Array, Array]  # X, y less its level, and weights with the robustness weights
+# X, y less its level, weights with the robustness weights, and the labels of copies.
+Rows = tuple[Array, Array, Array, Array]
 
 
-def thinned(table: Table, size: int) -> Rows:
+def thinned(table: Table, size: int, degree: int) -> Table:
     """One row from each of `size` runs. If there are too few, the last have weight 0."""
-    return _at_ranks(table, _spread_ranks(table, size))
+    X, y, weights, labels = _at_ranks(table, _spread_ranks(table, size))
+    sample = tables.build(X, y, weights, degree)
+    return tables.trusting(_labelled(sample, labels), sample.trust)
+
+
+@compiled
+def _labelled(sample: Table, labels: Array) -> Table:
+    """The sample with its rows' copies, of which it may hold only some."""
+    labels = pad_rows(take(labels, sample.order), len(sample.y))
+    labels = jnp.where(sample.weights > 0, labels, -1)
+    first, end = (jnp.searchsorted(jnp.sort(labels), labels, side) for side in ("left", "right"))
+    copies = Copies(labels, (end - first).astype(jnp.int32))
+    return replace(sample, copies=copies)
 
 
 def middle_row(table: Table) -> Array:
@@ -59,9 +74,9 @@ def _picked(table: Table, ranks: Array, order: Any) -> Rows:
         place, is_here = Ranked.of(take(column, own_order), table.peers).locate(ranks)
         in_table = in_data_order(table.order, arange(len(column)))
         index = take(in_table, own_order[place])
-        rows = table.rows, table.y, table.weights * table.trust
-        X, y, weights = table.peers.rows_at(rows, index, is_here)
+        rows = table.rows, table.y, table.weights * table.trust, table.copies.label
+        X, y, weights, labels = table.peers.rows_at(rows, index, is_here)
         # A spare row repeats the first, since a user's metric may not take zeros.
-        return jnp.where(table.peers.sum(1 * is_here)[:, None] > 0, X, X[0]), y, weights
+        return jnp.where(table.peers.sum(1 * is_here)[:, None] > 0, X, X[0]), y, weights, labels
 
     return shards.on_parts(of_part, table, [WHOLE], WHOLE)(ranks)

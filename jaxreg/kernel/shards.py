@@ -94,9 +94,6 @@ def in_turn(smoother: Smoother, queries: Array, own: Any, with_variance: bool) -
 
     def of_slab(slab: tuple[Array, Any]) -> Local:
         queries, own = peers.joined(slab)
-        if own is not None:  # Elsewhere, a query's own row is beyond the last.
-            own = jnp.where(own < 0, own, jnp.iinfo(own.dtype).max)
-            own = lax.dynamic_update_slice_in_dim(own, slab[1], first, 0)
         found = evaluate(smoother, queries, own, with_variance)
         return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), found)
 

@@ -34,7 +34,21 @@ class Tile(NamedTuple):
     weight: Array  # times the robustness weight
     weighted_y: Array
     variance: Any  # of `weighted_y`, over sigma^2
+    label: Any  # of `Copies`
+    n_copies: Any
     place: Any
+
+
+class Copies(NamedTuple):
+    """Per row. Until `copies.marked` has looked for them, each row stands alone."""
+
+    label: Any  # a number that only the copies of one observation share, on any device
+    n_copies: Any  # the rows with that label
+
+    @staticmethod
+    def none(n_queries: int) -> "Copies":
+        """For queries that leave no row out."""
+        return Copies(np.full(n_queries, -1, np.int32), np.zeros(n_queries, np.int32))
 
 
 class Table(Record):
@@ -50,6 +64,8 @@ class Table(Record):
     low: Array  # (tiles, columns): the box around each tile's rows of positive weight
     high: Array
     idle: Array  # polynomial terms that earlier ones explain on every row
+    copies: Copies
+    given: tuple[Array, Array]  # y and the weights in the data's order, unrounded, for saving
     trust: Any  # robustness weights
     tiles: Any  # without X
     condensed: Any  # for one column: few nodes per tile, with the same polynomial moments
@@ -67,6 +83,16 @@ class Table(Record):
     def counts(self) -> Array:
         size = self.X.shape[2]
         return jnp.clip(self.n_rows - size * arange(len(self.X)), 0, size)
+
+    @property
+    def mean_weight(self) -> Array:
+        """Of the rows of positive weight, over `top_weight`."""
+        return self.weights.sum() / self.n_rows.sum()
+
+    @property
+    def n_observations(self) -> Array:
+        """The rows of positive weight, with the copies of one observation counted once."""
+        return jnp.sum((self.weights > 0).astype(self.y.dtype) / self.copies.n_copies)
 
     @property
     def box(self) -> tuple[Array, Array]:
@@ -132,6 +158,7 @@ def build(X: Array, y: Array, weights: Array, degree: int, is_shard: bool = Fals
 @partial(compiled, static=("degree", "is_shard"))
 def _build(X: Array, y: Array, weights: Array, order: Any, degree: int, is_shard: bool) -> Table:
     n, used, peers = len(y), weights > 0, Peers(is_shard)
+    given = lax.stop_gradient((y, weights))
     most = max(_MOST_PRODUCTS // round_up(polynomial.n_terms(X.shape[1], degree) ** 2), 1)
     size = min(tile_sizes.for_backend().kernel_rows * tile_scale(n), round_up(n), most)
     order = (spatial_order(lax.stop_gradient(X), used) if order is None else order).astype(
@@ -155,9 +182,9 @@ def _build(X: Array, y: Array, weights: Array, order: Any, degree: int, is_shard
     )
     spread = peers.max(high.max(axis=0)) - peers.min(low.min(axis=0))
     idle = _idle_terms(lax.stop_gradient(rows), counted.ravel(), spread, degree, peers)
-    table = Table(
-        X, y, weights, level, top_weight, order, n_rows, low, high, idle, None, None, None, peers
-    )
+    alone = Copies(arange(len(y)) + len(y) * jnp.int32(peers.number), jnp.ones(len(y), jnp.int32))
+    parts = X, y, weights, level, top_weight, order, n_rows, low, high, idle, alone, given
+    table = Table(*parts, trust=None, tiles=None, condensed=None, peers=peers)
     return trusting(table, jnp.ones_like(y))
 
 
@@ -172,7 +199,9 @@ def trusting(table: Table, trust: Array) -> Table:
     """The table with other robustness weights."""
     n_tiles, n_columns, size = table.X.shape
     weight = table.weights * trust
-    values = weight, weight * table.y, weight * trust, arange(len(weight))
+    # Copies share one error, so m of them have m times the variance of m independent rows.
+    variance = weight * trust * table.copies.n_copies
+    values = weight, weight * table.y, variance, *table.copies, arange(len(weight))
     tiles = Tile(None, *(a.reshape(n_tiles, size) for a in values))  # type: ignore[arg-type]
     table = replace(table, trust=trust, tiles=tiles)
     if n_columns > 1 or n_tiles < _FEWEST_TILES_TO_CONDENSE:
@@ -181,7 +210,7 @@ def trusting(table: Table, trust: Array) -> Table:
     is_parallel = tile_sizes.for_backend().is_parallel
     each = jax.vmap(_condensed)(items) if is_parallel else lax.map(_condensed, items)
     nodes, weight, weighted_y = (pad_rows(a, size // N_NODES).reshape(-1, size) for a in each)
-    return replace(table, condensed=Tile(nodes[:, None], weight, weighted_y, None, None))
+    return replace(table, condensed=Tile(nodes[:, None], weight, weighted_y, *[None] * 4))
 
 
 def with_longer_tiles(table: Table, count: int) -> Table:
