@@ -3,30 +3,61 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
+from jaxreg._numerics import threefry
 from jaxreg._numerics.compiling import TREES, compiled
-from jaxreg._numerics.indexing import arange, running_count, take, true_positions
-from jaxreg.ensemble import bootstrap
-from jaxreg.estimators._kept_rows import KeptMatrix
+from jaxreg._numerics.indexing import arange, take
+from jaxreg.estimators._kept_rows import NeedsRowsError
 from jaxreg.estimators._runtime import map_query_blocks, padded, training_size
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.tree.routing import Queries, Router
 
 _WEIGHTS_PER_BLOCK = 1 << 23
+_SHUFFLING = 2  # the number of a tree's stream for shuffles, apart from those that grew it
+
+
+class Targets(NamedTuple):
+    """The training rows of positive weight, as quantiles need them."""
+
+    y: np.ndarray
+    weights: np.ndarray
+    nodes: np.ndarray | None  # (rows, trees): where each ends, or None to find that from X
+
+
+class Shuffles(NamedTuple):
+    """Each tree puts `length` places in a random order, and its out-of-bag rows follow theirs."""
+
+    seed: int
+    length: int
+    places: np.ndarray | None = None  # ascending, of each row; by default its own number
+
+    def donors(self, number: int, unseen: np.ndarray) -> np.ndarray:
+        """For each row, the one whose values it takes in tree `number`."""
+        donors, rows = np.arange(len(unseen), dtype=np.int32), np.flatnonzero(unseen)
+        row_at = np.full(self.length, -1)
+        row_at[rows if self.places is None else self.places[rows]] = rows
+        key = threefry.derived((0, self.seed), number, _SHUFFLING)
+        shuffled = row_at[threefry.permutation(key, self.length)]
+        donors[rows] = shuffled[shuffled >= 0]
+        return donors
+
+
+class Rows(NamedTuple):
+    """The same rows, as permutation importance needs them."""
+
+    X: np.ndarray  # the model's own copy
+    out_of_bag: np.ndarray  # (trees, rows), through `np.packbits`
+    shuffles: Shuffles
 
 
 class Forest(NamedTuple):
     routers: list[Router]  # each a stack of trees
-    X: KeptMatrix
-    y: np.ndarray
-    weights: np.ndarray
-    groups: np.ndarray | None
-    seed: Any
+    targets: Targets | None
+    rows: Rows | None
 
     @property
     def firsts(self) -> np.ndarray:
@@ -52,10 +83,21 @@ def _nodes(forest: Forest, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
     return map_query_blocks(of_block, X)
 
 
+def sorted_targets(forest: Forest, n_jobs: int | None) -> tuple[np.ndarray, ...]:
+    """y in ascending order, with each one's weight and its (rows, trees) nodes."""
+    if forest.targets is None:
+        raise NeedsRowsError("A quantile")
+    y, weights, nodes = forest.targets
+    if nodes is None:
+        assert forest.rows is not None
+        nodes = _nodes(forest, forest.rows.X, n_jobs)
+    order = np.argsort(y, kind="stable")
+    return y[order], weights[order], nodes[order]
+
+
 def quantiles(forest: Forest, X: np.ndarray, q: np.ndarray, n_jobs: int | None) -> np.ndarray:
     """Meinshausen (2006): each tree shares one vote among the training rows in the query's leaf."""
-    order = np.argsort(forest.y, kind="stable")
-    order = order[forest.weights[order] > 0]
+    y, weights, nodes = sorted_targets(forest, n_jobs)
     sizes = np.repeat([s.threshold.shape[1] for s in forest.routers], np.diff(forest.firsts))
     offsets = np.append(0, np.cumsum(sizes))
 
@@ -64,15 +106,13 @@ def quantiles(forest: Forest, X: np.ndarray, q: np.ndarray, n_jobs: int | None) 
         entries = np.repeat(weights, len(sizes)), (nodes + offsets[:-1]).ravel(), starts
         return sparse.csr_array(entries, shape=(len(nodes), offsets[-1]))
 
-    votes = membership(
-        _nodes(forest, forest.X.values, n_jobs)[order], forest.weights[order]
-    ).T.tocsr()
+    votes = membership(nodes, weights).T.tocsr()
     n_rows = np.diff(votes.indptr)
     votes.data /= np.repeat(votes.sum(axis=1), n_rows)
     asked = membership(_nodes(forest, X, n_jobs), np.ones(len(X)))
-    step = max(_WEIGHTS_PER_BLOCK // int(min((asked @ n_rows).max() + 1, len(order))), 1)
+    step = max(_WEIGHTS_PER_BLOCK // int(min((asked @ n_rows).max() + 1, len(y))), 1)
     parts = [_weighted(asked[i : i + step] @ votes, q) for i in range(0, len(X), step)]
-    return forest.y[order][np.concatenate(parts)]
+    return y[np.concatenate(parts)]
 
 
 def _weighted(weights: Any, q: np.ndarray) -> np.ndarray:
@@ -87,18 +127,13 @@ def _weighted(weights: Any, q: np.ndarray) -> np.ndarray:
 
 
 @partial(compiled, options=TREES)
-def _error_rises(stack: Router, first: Any, queries: Queries, sample: tuple[Any, ...]) -> Array:
-    y, weights, groups, seed = sample
-    keys = bootstrap.member_keys(jax.random.key(seed), first + arange(len(stack.threshold)))
+def _error_rises(
+    stack: Router, unseen: Any, donors: Any, queries: Queries, y: Any, weights: Any
+) -> Array:
+    """(trees, columns) rises in the mean squared error of each tree's `unseen` rows."""
 
-    def of_tree(member: tuple[Router, Array]) -> Array:
-        router, key = member
-        rows = bootstrap.Population(weights, groups, bootstrap.draw_rates(weights))
-        unseen = bootstrap.member_sample(key, rows)[0].unseen & (weights > 0)
-        shuffled = jax.random.permutation(jax.random.fold_in(key, 2), arange(len(y)))
-        donors = take(
-            take(shuffled, true_positions(take(unseen, shuffled))[0]), running_count(unseen)
-        )
+    def of_tree(member: tuple[Router, Array, Array]) -> Array:
+        router, unseen, donors = member
 
         def error(X: Array) -> Array:
             predicted = router.predict(Queries(X, queries.has_gaps), unseen)
@@ -114,18 +149,26 @@ def _error_rises(stack: Router, first: Any, queries: Queries, sample: tuple[Any,
         errors = lax.scan(with_shuffled, queries.X, arange(queries.X.shape[1] + 1))[1]
         return (errors[:-1] - errors[-1]) / jnp.sum(weights * unseen)
 
-    return lax.map(of_tree, (stack, keys))
+    return lax.map(of_tree, (stack, unseen, donors))
 
 
 def permutation_importance(forest: Forest, n_jobs: int | None) -> np.ndarray:
-    X, size = forest.X.values, training_size(len(forest.y))
+    """Breiman (2001): the mean rise in a tree's out-of-bag error when a column is shuffled."""
+    if forest.rows is None or forest.targets is None:
+        raise NeedsRowsError("Permutation importance")
+    X, out_of_bag, shuffles = forest.rows
+    size = training_size(len(X))
     queries = Queries(padded(X, size), bool(np.isnan(X.min())))
-    sample = padded(forest.y, size), padded(forest.weights, size), forest.groups, forest.seed
+    y, weights = padded(forest.targets.y, size), padded(forest.targets.weights, size)
 
-    def of_stack(item: tuple[Router, Any]) -> np.ndarray:
-        return np.asarray(_error_rises(*item, queries, sample))
+    def of_stack(item: tuple[Router, int]) -> np.ndarray:
+        stack, first = item
+        bits = out_of_bag[first : first + len(stack.threshold)]
+        unseen = np.unpackbits(bits, axis=1, count=size).view(bool)
+        donors = np.stack([shuffles.donors(first + k, rows) for k, rows in enumerate(unseen)])
+        return np.asarray(_error_rises(stack, unseen, donors, queries, y, weights))
 
-    stacks = zip(forest.routers, forest.firsts, strict=False)
+    stacks = list(zip(forest.routers, forest.firsts.tolist(), strict=False))
     rises = np.concatenate(list(map_in_order(of_stack, stacks, n_jobs)))
     if np.isnan(rises).all():
         raise ValueError("No row was ever out of bag. Fit more trees, or to more rows.")

@@ -6,13 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.host_memory import aligned_copy
-from jaxreg._numerics.resampling import group_numbers
 from jaxreg.ensemble import bagging, bootstrap
 from jaxreg.ensemble.bootstrap import Population, Resample
 from jaxreg.estimators._numeric_base import NumericRegressor
@@ -21,14 +19,6 @@ from jaxreg.estimators._runtime import padded, to_numpy, training_size
 
 def draw_seed(random_state: Any) -> np.int64:
     return np.int64(check_random_state(random_state).randint(2**31 - 1))
-
-
-def padded_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    if groups is None:
-        return None
-    if np.any(pd.isna(groups)):
-        raise ValueError("groups has gaps. Give every row a label.")
-    return aligned_copy(group_numbers(groups, n_rows)[0], training_size(n_rows))
 
 
 def seeded_keys(seed: Any, numbers: jax.Array) -> jax.Array:

@@ -95,7 +95,7 @@ def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Li
     )
 
 
-def table_size(n_nodes: Any, capacity: int, steps_per_doubling: int = 1) -> int:
+def table_size(n_nodes: Any, capacity: int = NO_LIMIT, steps_per_doubling: int = 1) -> int:
     """The rows to keep of a node table, of which the first `n_nodes` are in use."""
     return min(max(round_up(int(np.max(n_nodes)), steps_per_doubling), _SMALLEST_TABLE), capacity)
 

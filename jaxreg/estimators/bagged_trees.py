@@ -13,9 +13,9 @@ from jaxreg.ensemble import bagging, bootstrap
 from jaxreg.ensemble.bootstrap import Population
 from jaxreg.estimators import _forest_statistics
 from jaxreg.estimators._base import check_integer
-from jaxreg.estimators._forest_statistics import Forest
+from jaxreg.estimators._forest_statistics import Forest, Rows, Shuffles, Targets
 from jaxreg.estimators._intervals import tails
-from jaxreg.estimators._kept_rows import KeptMatrix
+from jaxreg.estimators._kept_rows import PerRow, may_keep_rows
 from jaxreg.estimators._limits import refuse_if_too_large
 from jaxreg.estimators._out_of_bag import Tally, draw_seed, one_stream, population, seeded_keys
 from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
@@ -104,6 +104,8 @@ class BaggedTrees(TreeRegressor):
         feature_importances_: Each column's share of the fall in SSE.
     """
 
+    oob_prediction_ = PerRow()
+
     def __init__(
         self,
         n_estimators: int = 100,
@@ -175,15 +177,22 @@ class BaggedTrees(TreeRegressor):
             starts = range(0, len(group.status), per_group)
             return group, [_trimmed(group.routers, slice(i, i + per_group), size) for i in starts]
 
-        routers, gains = [], np.zeros(len(training.columns.items))
+        used = slice(n_rows) if training.weights.all() else np.flatnonzero(training.weights)
+        routers, out_of_bag, gains = [], [], np.zeros(len(training.columns.items))
         tally = Tally(training.y, training.weights)
         for group, trimmed in map_in_order(grow_from, range(0, n_trees, per_call), self.n_jobs):
             tally.add(group.predictions, group.unseen)
             routers += trimmed
+            out_of_bag.append(np.packbits(group.unseen[:, used], axis=1))
             gains = sum(group.gains, gains)
 
-        kept = KeptMatrix(training.X), training.y.copy(), training.weights.copy()
-        self._forest = Forest(routers, *kept, rows.groups, seed)
+        self._forest = Forest(routers, None, None)
+        if may_keep_rows():
+            # The trees grew on a copy of X. Keeping it takes no time, and no edit can reach it.
+            X, y = np.asarray(sample.bins.X)[used], training.y[used].copy()
+            targets = Targets(y, training.weights[used].copy(), None)
+            kept = Rows(X, np.concatenate(out_of_bag), Shuffles(int(seed), len(y)))
+            self._forest = Forest(routers, targets, kept)
         tally.write_to(self)
         self.feature_importances_ = shares(gains)
         self._remember(training.columns)
@@ -222,3 +231,8 @@ class BaggedTrees(TreeRegressor):
         """Per column, the mean rise in a tree's out-of-bag squared error when it is shuffled."""
         self._check_fitted()
         return _forest_statistics.permutation_importance(self._forest, self.n_jobs)
+
+    @in_float64
+    def _sorted_targets(self) -> tuple[np.ndarray, ...]:
+        """All that quantiles need of the training rows, which a file keeps in place of X."""
+        return _forest_statistics.sorted_targets(self._forest, self.n_jobs)

@@ -45,9 +45,13 @@ class Queries(Record):
     has_gaps: bool = static()
 
 
-def pack_links(child: Array, feature: Array, gap_side: Array, last_resort: Array) -> Array:
-    """Everything that a step needs but the threshold, side by side for one gather."""
-    return jnp.stack([child, feature << 4 | gap_side << 2 | last_resort], axis=-1).astype(jnp.int32)
+def pack_links(child: Any, feature: Any, gap_side: Any, last_resort: Any, xp: Any = jnp) -> Any:
+    """Everything that a step needs but the threshold, side by side for one gather.
+
+    `xp` is `jax.numpy` or NumPy.
+    """
+    rule = feature.astype(np.int32) << 4 | gap_side << 2 | last_resort
+    return xp.stack([child, rule], axis=-1).astype(np.int32)
 
 
 class Router(Record):
@@ -73,6 +77,10 @@ class Router(Record):
     @property
     def gap_side(self) -> Array:
         return self.links[..., 1] >> 2 & 3
+
+    @property
+    def last_resort(self) -> Array:
+        return self.links[..., 1] & 3
 
     def apply(self, X: Any, where: Array | None = None) -> Array:
         """The node in which each row of X ends. Rows left out by `where` stay at the root."""
