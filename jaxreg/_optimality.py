@@ -42,11 +42,11 @@ def step_and_scale(
         conditions, extra, is_regular = _corner_conditions(
             loss, residual, share, y_unit, size, given.n_free, given.is_curved
         )
-        exists &= is_regular
     else:
-        conditions, extra = _smooth_conditions(
+        conditions, extra, is_regular = _smooth_conditions(
             loss, residual, share, y_unit, found_scale, given_scale
         )
+    exists &= is_regular
 
     def equations(unknowns: Array) -> Array:
         slopes, slope_unit, others = conditions(given.residuals(unknowns[:size]), unknowns[size:])
@@ -66,10 +66,10 @@ def step_and_scale(
 
 def _smooth_conditions(
     loss: Loss, residual: Array, share: Array, y_unit: Array, found_scale: Array, given_scale: Any
-) -> tuple[Any, Array]:
+) -> tuple[Any, Array, Any]:
     """One more unknown, the scale as a multiple of the one found."""
     if isinstance(loss, Squared):
-        return lambda r, extra: (share * r, y_unit, extra), jnp.zeros(0, residual.dtype)
+        return lambda r, extra: (share * r, y_unit, extra), jnp.zeros(0, residual.dtype), True
     median_weights = jnp.sign(residual) * median_shares(jnp.abs(residual), share)
 
     def conditions(r: Array, extra: Array) -> tuple[Array, Array, Array]:
@@ -77,7 +77,12 @@ def _smooth_conditions(
         wanted = dot(median_weights, r) / NORMAL_MAD if given_scale is None else given_scale
         return share * s * loss.slope(r / s), y_unit, (s - wanted)[None] / found_scale
 
-    return conditions, jnp.ones(1, residual.dtype)
+    # If most rows fit exactly, the scale stops at a floor above their median. The fit then has a
+    # slope in each direction, as a median has at a tie, but no gradient.
+    has_collapsed = given_scale is None and (
+        dot(median_weights, residual) < 0.95 * NORMAL_MAD * found_scale
+    )
+    return conditions, jnp.ones(1, residual.dtype), jnp.logical_not(has_collapsed)
 
 
 def _corner_conditions(

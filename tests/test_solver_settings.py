@@ -1,5 +1,6 @@
 """Extreme quantiles, a loss's parameter, the unit of the weights, and a scale that collapses."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -7,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
-from jaxreg import linear, losses, nonlinear
-from jaxreg.estimators import NonlinearRegression, QuantileRegression, RobustRegression
+from jaxreg import Status, linear, losses, nonlinear
+from jaxreg.estimators import NonlinearRegression, QuantileRegression, RankWarning, RobustRegression
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 rng = np.random.default_rng(0)
@@ -77,3 +78,35 @@ def test_the_unit_of_the_weights_has_no_effect_in_float32(name):
         assert fit.status == expected.status
         assert_allclose(fit.predict(X), expected.predict(X), atol=1e-3)
         assert_allclose(fit.scale, expected.scale, rtol=1e-3)
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_collapsed_scale_has_the_exact_fit_and_no_gradient():
+    def slope(y):
+        fit = linear.fit(X, y, loss=losses.Huber())
+        return fit.coef[0], fit.status
+
+    with_gradient = jax.jit(jax.value_and_grad(slope, has_aux=True))
+    for level, coef in ((0, 0), (3, 2)):
+        y = level + coef * X[:, 0] + Y * (np.arange(60) % 8 == 0)
+        (found, status), gradient = with_gradient(y)
+        assert status == Status.OK
+        assert_allclose(found, coef, atol=1e-10)
+        assert np.isnan(gradient).all()
+    assert np.isfinite(with_gradient(Y)[1]).all()
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_timestamps_in_a_users_model(loss):
+    model = NonlinearRegression(lambda b, x: b[0] + b[1] * x[0], np.ones(2), loss)
+    for times in (1.7e9 + 1000 * X, 1.7e12 + 1e4 * X):
+        expected = RobustRegression(loss).fit(times, Y)
+        assert_allclose(model.fit(times, Y).predict(times), expected.predict(times), atol=1e-5)
+        assert model.status_ == Status.OK
+
+
+def test_timestamps_do_not_hide_parameters_that_undo_each_other():
+    model = NonlinearRegression(lambda b, x: b[0] * b[2] + b[1] * (x[0] - 1.7e9), np.ones(3))
+    with pytest.warns(RankWarning, match=r"identify 'params\[0\]', 'params\[2\]'\."):
+        model.fit(1.7e9 + X, Y)
+    assert_allclose(model.params_[1], np.polyfit(X[:, 0], Y, 1)[0], rtol=1e-5)

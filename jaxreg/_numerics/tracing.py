@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.derivative_rules import full_precision
-from jaxreg._numerics.index_checks import check_fixed_indices
+from jaxreg._numerics.index_checks import OutOfBoundsError, check_fixed_indices
+from jaxreg._numerics.inputs import is_traced, without_gradient
 from jaxreg._numerics.program_keys import key_of
 from jaxreg._numerics.records import Record, static
 from jaxreg._numerics.rewriting import runnable
@@ -101,6 +103,33 @@ def trace(function: Any, shapes: tuple[Any, ...], dtype: Any, contract: str) -> 
     with jax.core.eval_context():
         program.has_computed_indices = check_fixed_indices(program.jaxpr, known, contract)
     return Traced(program.constants, program)
+
+
+def check_computed_indices(
+    function: Traced, first: Any, second: Any, weights: Any, contract: str
+) -> None:
+    """Raise at a row where `function(first[row], second[row])` reads outside an array.
+
+    Leading axes are several fits, all of which must do so. Under `jit` nothing can be raised, and
+    the function gives NaN there.
+    """
+    if not function.program.has_computed_indices:
+        return
+    is_outside = _reads_outside(*without_gradient((function, first, second, weights)))
+    if not is_traced(is_outside) and is_outside.any():
+        raise OutOfBoundsError(
+            f"{contract}, but at row {is_outside.argmax()} an index that it computes is out of "
+            "bounds. Correct the index or the row, or read with .at[index].get(mode='clip')."
+        )
+
+
+@compiled
+def _reads_outside(function: Traced, first: Array, second: Array, weights: Array) -> Array:
+    def of_row(*arrays: Array) -> Array:
+        return jnp.isnan(function(*arrays)) & ~jnp.isnan(function.clamped(*arrays))
+
+    is_outside = jnp.vectorize(of_row, signature="(a),(b)->()")(first, second) & (weights > 0)
+    return is_outside.reshape(-1, weights.shape[-1]).all(axis=0)
 
 
 def _without_numbers(jaxpr: Any) -> tuple[Any, list[Any]]:

@@ -43,6 +43,6 @@ def solve_many(task: Task, case: Case, n_jobs: int | None) -> Solution:
         return to_numpy(fitting.solve(task, jax.device_put(group)))
 
     # Batched LAPACK calls wait on XLA's own threads, and deadlock if each of those makes one.
-    uses_lapack = task.is_hinged or n_parameters > MOST_ELIMINATED
+    uses_lapack = task.is_hinged or task.uses_qr or n_parameters > MOST_ELIMINATED
     groups = map_in_order(of_group, range(0, n_fits, size), 1 if uses_lapack else n_jobs)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:n_fits], *groups)

@@ -1,6 +1,7 @@
 """`nonlinear.fit` and `nonlinear.fit_many`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import jax
@@ -9,19 +10,19 @@ import numpy as np
 from jax import Array
 
 from jaxreg import losses
-from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.index_checks import OutOfBoundsError
+from jaxreg._numerics.compiling import compiled, is_outermost
 from jaxreg._numerics.inputs import (
     as_float,
     as_scale,
     as_target,
     as_training_matrix,
     in_one_dtype,
+    is_on_host,
     is_traced,
     without_gradient,
 )
 from jaxreg._numerics.loops import repeat
-from jaxreg._numerics.tracing import Traced, trace
+from jaxreg._numerics.tracing import check_computed_indices, trace
 from jaxreg.nonlinear import batches, first_order, gradients, parameters
 from jaxreg.nonlinear.model import NonlinearFit, Solution, solution_of
 from jaxreg.nonlinear.parameters import Layout, OfVector
@@ -29,7 +30,7 @@ from jaxreg.nonlinear.problem import Case, Task
 
 Model = Callable[[Any, Array], Array]
 MAX_ITER, MAX_OPTIMIZER_STEPS = 2000, 10_000
-_MOST_PARAMETERS = 2000
+_MOST_PARAMETERS, _MOST_READ_ON_HOST = 2000, 1 << 14
 _SQUARED = losses.Squared()
 _solution_of = compiled(solution_of)
 
@@ -165,31 +166,40 @@ def prepare(
     traced = trace(OfVector(model, layout), ((layout.size,), (p,)), dtype, contract)
     penalty = parameters.penalty_of(layout, start, l1, l2, bounds, fixed, dtype)
     if traced.program.has_computed_indices:
-        _check_indices(traced, jnp.clip(start, penalty.lower, penalty.upper), X, weights, contract)
+        first = jnp.clip(start, penalty.lower, penalty.upper)[..., None, :]
+        check_computed_indices(traced, first, X, weights, contract)
     loss = losses.as_loss(loss, dtype)
     task = Task(
-        traced, loss, as_scale(scale), max_iter, penalty.has_corners(), loss.redescends(dtype)
+        traced,
+        loss,
+        as_scale(scale),
+        max_iter,
+        penalty.has_corners(),
+        loss.redescends(dtype),
+        False,
     )
-    return task, Case(X, y, weights, start, penalty)
+    case = Case(X, y, weights, start, penalty)
+    # Traced data cannot choose a program, and gradients need the normal equations in any case.
+    if is_outermost() and not is_traced(task, case) and _has_offset(X, weights):
+        task = replace(task, uses_qr=True)
+    return task, case
 
 
-def _check_indices(model: Traced, start: Any, X: Any, weights: Any, contract: str) -> None:
-    """Name a row at which every fit reads outside an array. Under `jit`, the status must do."""
-    is_outside = _reads_outside(*without_gradient((model, start, X, weights)))
-    if not is_traced(is_outside) and is_outside.any():
-        raise OutOfBoundsError(
-            f"{contract}, but at row {is_outside.argmax()} an index that it computes is out of "
-            "bounds. Correct the index or the row, or read with .at[index].get(mode='clip')."
-        )
+def _has_offset(X: Array, weights: Array) -> bool:
+    """Whether a column, like one of timestamps, varies little for its size."""
+    if X.size <= _MOST_READ_ON_HOST and is_on_host(X, weights):
+        return bool(_offset_columns(np.asarray(X), np.asarray(weights), np).any())
+    return bool(_offset_columns_on_device(X, weights).any())
 
 
-@compiled
-def _reads_outside(model: Traced, start: Array, X: Array, weights: Array) -> Array:
-    def of_row(theta: Array, x: Array) -> Array:
-        return jnp.isnan(model(theta, x)) & ~jnp.isnan(model.clamped(theta, x))
+def _offset_columns(X: Any, weights: Any, library: Any = jnp) -> Any:
+    live = weights[..., None] > 0
+    high = library.where(live, X, -np.inf).max(axis=-2)
+    low = library.where(live, X, np.inf).min(axis=-2)
+    return (low < high) & (high - low < np.finfo(X.dtype).eps ** 0.2 * abs(high))
 
-    is_outside = jnp.vectorize(of_row, signature="(k),(p)->()")(start[..., None, :], X)
-    return (is_outside & (weights > 0)).reshape(-1, X.shape[-2]).all(axis=0)
+
+_offset_columns_on_device = compiled(_offset_columns)
 
 
 def solve(task: Task, case: Case) -> Solution:

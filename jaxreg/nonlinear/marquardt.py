@@ -55,6 +55,7 @@ def start(task: Task, case: Case) -> State:
     z, none, no = units.start, jnp.int32(0), jnp.bool(False)
     one, unknown = jnp.ones((), z.dtype), jnp.full((), jnp.nan, z.dtype)
     point = Point(z * unknown, jnp.inf * one, one, 0 * z, jnp.outer(z, 0 * z), one, one)
+    point = point._replace(triangle=point.gram if task.uses_qr else None)
     is_invalid = status != Status.OK
     best = Outcome(point, unknown, jnp.where(is_invalid, status, jnp.int32(Status.INVALID_START)))
     return State(

@@ -40,6 +40,7 @@ class Task(Record):
     max_iter: Any
     has_corners: bool = static()  # an L1 penalty or a bound
     redescends: bool = static()  # whether the loss does
+    uses_qr: bool = static()  # for slopes so alike that their products would lose the difference
 
     @property
     def is_hinged(self) -> bool:
@@ -94,6 +95,7 @@ class Point(NamedTuple):
     gram: Array  # or only its diagonal
     spread: Array  # the size of the residuals that count
     rounding: Array  # in a residual
+    triangle: Array | None = None  # R, with gram = R'R, if the task uses QR
 
     @property
     def curvature(self) -> Array:
@@ -142,7 +144,7 @@ def linearised(
 def point_at(
     task: Task, case: Case, units: Units, z: Array, scale: Array, is_plain: Any, diagonal: bool
 ) -> Point:
-    p = len(z)
+    p, uses_qr = len(z), task.uses_qr and not diagonal
 
     def sums(mend: bool) -> tuple[Any, ...]:
         def of_chunk(X: Array, y: Array, weights: Array) -> tuple[Any, ...]:
@@ -159,21 +161,38 @@ def point_at(
             if not isinstance(task.loss, Squared):
                 pairs += [(share, factor), (share, costs(task, r, scale, is_plain))]
             scalars = [dot(a[None], b)[0] for a, b in pairs]
-            return _products(slopes, working, diagonal), dot(slopes, share * pull), scalars
+            if uses_qr:
+                second = triangle_of((slopes * jnp.sqrt(working)).T)
+            else:
+                second = _products(slopes, working, diagonal)
+            return second, dot(slopes, share * pull), scalars
 
-        return reduce_chunks(of_chunk, added, case[:3], min(p, 64) if diagonal else 2 * p + 8)
+        merge = _merged_by_qr if uses_qr else added
+        return reduce_chunks(of_chunk, merge, case[:3], min(p, 64) if diagonal else 2 * p + 8)
 
     found = sums(False)
     needs_mending = jnp.isnan(found[1]).any() & jnp.isfinite(found[2][-1])
     gram, downhill, scalars = lax.cond(
         in_any_lane(needs_mending), lambda: sums(True), lambda: found
     )
+    triangle, gram = (gram, dot(gram.T, gram)) if uses_qr else (None, gram)
     fitted, pull, factor, cost = scalars if len(scalars) == 4 else (*scalars, 1, scalars[1] / 2)
     reach = jnp.sum(jnp.abs(z) * jnp.sqrt(gram if diagonal else jnp.diagonal(gram)))
     rounding = 2 * jnp.finfo(z.dtype).eps * (jnp.sqrt(fitted) + reach)
     spread = jnp.sqrt(pull / factor)
     objective = cost + units.penalty.value(z)
-    return Point(z, objective, scale, -downhill, gram, spread, rounding)
+    return Point(z, objective, scale, -downhill, gram, spread, rounding, triangle)
+
+
+def triangle_of(*blocks: Array) -> Array:
+    """The square R of the QR factorisation of `blocks`, one above the other."""
+    matrix = jnp.vstack(blocks)
+    n_missing = max(matrix.shape[1] - len(matrix), 0)
+    return jnp.linalg.qr(jnp.pad(matrix, ((0, n_missing), (0, 0))), mode="r")
+
+
+def _merged_by_qr(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return triangle_of(a[0], b[0]), *added(a[1:], b[1:])
 
 
 def _products(slopes: Array, weights: Array, diagonal: bool) -> Array:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics import interior_point
-from jaxreg._numerics.algebra import dot, solve_positive
+from jaxreg._numerics.algebra import cholesky_solve, dot, solve_positive
 from jaxreg._numerics.interior_point import Program, loss_hinges, penalty_hinges
 from jaxreg._numerics.medians import median_magnitude
 from jaxreg._numerics.penalty import Penalty
@@ -45,17 +45,40 @@ def slope_and_room(
     return slope, penalty.is_free(z) | can_leave, lower, upper
 
 
-def _jitter(size: int, dtype: Any) -> float:
-    return float(jnp.finfo(dtype).eps) ** 0.87 * max(size / 16, 1)
+def _product_rounding(point: Point) -> float:
+    return float(jnp.finfo(point.z.dtype).eps) ** 0.87 * max(len(point.z) / 16, 1)
 
 
-def _solve(hessian: Array, free: Array, values: Array) -> tuple[Array, Array]:
-    """On the `free` entries, scaled to a unit diagonal."""
-    diagonal, dtype = jnp.diagonal(hessian), hessian.dtype
-    scale = jnp.where(free & (diagonal > jnp.finfo(dtype).tiny), lax.rsqrt(diagonal), 0)
-    is_diagonal = jnp.eye(len(free), dtype=bool)
-    matrix = jnp.where(is_diagonal, 1 + _jitter(len(free), dtype), hessian * scale * scale[:, None])
-    solution, pivots = solve_positive(matrix, values * scale)
+def _jitter(point: Point) -> float:
+    """What rounding may add to a unit diagonal. QR keeps twice as many digits."""
+    return _product_rounding(point) ** (1 if point.triangle is None else 2)
+
+
+def _is_singular(point: Point, pivots: Array) -> Array:
+    return ~(pivots.min() > 50 * _jitter(point))
+
+
+def _scaled_triangle(point: Point, ridge: Array, scale: Array) -> Array:
+    assert point.triangle is not None
+    added = jnp.where(scale > 0, ridge * scale**2 + _jitter(point), 1)
+    return problem.triangle_of(point.triangle * scale, jnp.diag(jnp.sqrt(added)))
+
+
+def _solve_scaled(point: Point, ridge: Array, scale: Array, values: Array) -> tuple[Array, Array]:
+    """With gram + diag(ridge), which `scale` brings to a unit diagonal. The pivots come too."""
+    if point.triangle is None:
+        matrix = point.gram * scale * scale[:, None]
+        is_diagonal = jnp.eye(len(scale), dtype=bool)
+        return solve_positive(jnp.where(is_diagonal, 1 + _jitter(point), matrix), values)
+    upper = _scaled_triangle(point, ridge, scale)
+    return cholesky_solve(upper.T, values), jnp.diagonal(upper) ** 2
+
+
+def _solve(point: Point, ridge: Array, free: Array, values: Array) -> tuple[Array, Array]:
+    """With gram + diag(ridge), on the `free` entries."""
+    diagonal = point.curvature + ridge
+    scale = jnp.where(free & (diagonal > jnp.finfo(diagonal.dtype).tiny), lax.rsqrt(diagonal), 0)
+    solution, pivots = _solve_scaled(point, ridge, scale, values * scale)
     return solution * scale, pivots
 
 
@@ -68,16 +91,24 @@ def judge(task: Task, case: Case, units: Units, point: Point) -> Verdict:
     if point.gram.ndim == 1:
         step, pivots = jnp.where(free & ~is_flat, slope / curvature, 0), jnp.ones(1, dtype)
     else:
-        step, pivots = _solve(point.gram + jnp.diag(penalty.l2), free, slope)
+        step, pivots = _solve(point, penalty.l2, free, slope)
+    is_singular = _is_singular(point, pivots)
+    if point.triangle is not None:
+        # Along a direction that has no effect, so small a jitter would magnify rounding.
+        ridge = penalty.l2 + is_singular * _product_rounding(point) * curvature
+        step = _solve(point, ridge, free, slope)[0]
     if task.is_hinged and point.gram.ndim == 2:
         fall = _hinged(task, case, units, point, _PROBING_DAMPING * point.curvature).fall
         # A fall is of second order in the distance to a smooth minimum, so ask for more of it.
         size = 100 * jnp.abs(fall)
+        if point.triangle is not None:  # A step that cannot be resolved proves nothing.
+            is_blind = ~is_singular & (pivots.min() < 50 * _product_rounding(point))
+            size = jnp.where(is_blind & (task.has_corners | penalty.l2.any()), jnp.inf, size)
         spread = _typical(problem.residuals(task, case, units, point.z), case.weights, units)
     else:
         size, spread = jnp.sqrt(jnp.abs(jnp.sum(slope * step))), point.spread
     stationarity = jnp.where(size == 0, 0, size / (spread + point.rounding / tolerance(dtype)))
-    is_singular = ~(pivots.min() > 50 * _jitter(len(slope), dtype)) | is_flat.any()
+    is_singular |= is_flat.any()
     # An exact fit is a minimum, whichever parameters it leaves open.
     return Verdict(stationarity, is_flat & (point.objective > point.rounding**2), is_singular)
 
@@ -95,9 +126,8 @@ def unidentified(units: Units, point: Point) -> Array:
     if point.gram.ndim == 1:
         return is_idle
     scale = jnp.where(free & ~is_idle, lax.rsqrt(curvature), 0)
-    jitter = _jitter(len(free), scale.dtype)
-    matrix = jnp.fill_diagonal(point.gram * scale * scale[:, None], 1 + jitter, inplace=False)
-    inflation = jnp.diagonal(solve_positive(matrix, jnp.eye(len(free), dtype=scale.dtype))[0])
+    jitter, identity = _jitter(point), jnp.eye(len(free), dtype=scale.dtype)
+    inflation = jnp.diagonal(_solve_scaled(point, units.penalty.l2, scale, identity)[0])
     return is_idle | (free & ~(inflation < jnp.fmin(1e-2 / jitter, 1e-4 * inflation.max() + 10)))
 
 
@@ -107,14 +137,13 @@ def propose(task: Task, case: Case, units: Units, point: Point, damping: Array) 
         return _hinged(task, case, units, point, damping)
     z, penalty = point.z, units.penalty
     slope, free, lower, upper = slope_and_room(penalty, z, point.gradient)
-    hessian = point.gram + jnp.diag(penalty.l2)
-    damped = hessian + jnp.diag(damping)
+    ridge = penalty.l2 + damping
 
     def hold_at_corners(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         """Each entry that would pass a corner stays there, and the others are solved again."""
         moved, free, _ = state
         held = jnp.where(free, 0, moved - z)
-        wanted = z - _solve(damped, free, slope + dot(damped, held))[0]
+        wanted = z - _solve(point, ridge, free, slope + dot(point.gram, held) + ridge * held)[0]
         # An entry that has just left a corner in the wrong direction is the likelier culprit.
         passes = free & ((wanted < lower) | (wanted > upper))
         turned_back = passes & ~penalty.is_free(z)
@@ -126,8 +155,12 @@ def propose(task: Task, case: Case, units: Units, point: Point, damping: Array) 
             0
         ]
     else:
-        moved = z - _solve(damped, free, slope)[0]
+        moved = z - _solve(point, ridge, free, slope)[0]
     step = moved - z
+    if point.triangle is not None:
+        curve = jnp.sum(dot(point.triangle, step) ** 2 + penalty.l2 * step**2)
+        return Step(moved, -jnp.sum(step * slope) - curve / 2)
+    hessian = point.gram + jnp.diag(penalty.l2)
     return Step(moved, -jnp.sum(step * (slope + jnp.sum(hessian * step, axis=1) / 2)))
 
 
@@ -135,6 +168,15 @@ def _typical(residual: Array, weights: Array, units: Units) -> Array:
     is_off = jnp.abs(residual) > units.least_scale
     middle = median_magnitude(residual, weights * is_off)
     return jnp.where(jnp.any(is_off & (weights > 0)), middle, units.least_scale)
+
+
+def _separating_basis(point: Point, penalty: Penalty, scale: Array) -> Array:
+    """Steps with orthogonal effects, if the slopes are nearly alike. Otherwise the identity."""
+    upper = _scaled_triangle(point, penalty.l2, scale)
+    pivots, identity = jnp.diagonal(upper) ** 2, jnp.eye(len(scale), dtype=scale.dtype)
+    is_needed = (pivots.min() < jnp.finfo(scale.dtype).eps ** 0.4) & ~penalty.l2.any()
+    inverse = lax.linalg.triangular_solve(upper, identity, left_side=True)
+    return jnp.where(is_needed & ~_is_singular(point, pivots), inverse, identity)
 
 
 def _hinged(task: Task, case: Case, units: Units, point: Point, damping: Array) -> Step:
@@ -153,9 +195,14 @@ def _hinged(task: Task, case: Case, units: Units, point: Point, damping: Array) 
         Penalty(penalty.l1 * ratio, l2, *bounds), hinges.weight.sum() + jnp.abs(pull)
     )
     corners = corners._replace(corner=corners.corner.at[0].set(-z / length))
-    program = Program(slopes.T * ratio, hinges.for_rows(residual / unit, share), corners, l2, pull)
+    design, basis = slopes.T * ratio, None
+    if point.triangle is not None and not task.has_corners:
+        basis = _separating_basis(point, penalty, ratio)
+        design = dot(design, basis)
+    program = Program(design, hinges.for_rows(residual / unit, share), corners, l2, pull)
     found = interior_point.minimise(program, 0 * z, _HINGED_STEPS)
-    moved = interior_point.onto_corners(z + found.z * length, found.at_corner, penalty)
+    step = found.z if basis is None else dot(basis, found.z)
+    moved = interior_point.onto_corners(z + step * length, found.at_corner, penalty)
     before, after = (
         problem.costs(task, r, point.scale, False)
         for r in (residual, residual - dot(moved - z, slopes))
