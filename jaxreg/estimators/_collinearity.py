@@ -28,7 +28,10 @@ def message(design: Design, rows: HostRows, collinear: np.ndarray, intercept: bo
     names = list(blocks)
     cause = names.pop(len(names) - 1 - int(np.argmax(mended[::-1])))
     others = f" These columns take part too: {listed(names, 8)}." * bool(names)
+    n_rows, n_coefficients = np.count_nonzero(rows.weights), design.width + intercept
+    too_few = f" There are {n_coefficients:,} coefficients for {n_rows:,} rows."
     return (
-        f"Column {cause!r} is constant or collinear with others.{others} Predictions are right, "
-        f"but {len(flagged):,} coefficients are not unique. Drop {cause!r}, or use Ridge."
+        f"Column {cause!r} is constant or collinear with others.{others}"
+        f"{too_few * bool(n_coefficients > n_rows)} Predictions are right, but the coefficients of "
+        f"these columns are not unique. Drop {cause!r}, or use Ridge."
     )

@@ -151,7 +151,9 @@ def _unnamed(n_columns: int, kind: Kind) -> tuple[Column, ...]:
 
 def _read_array(X: Any) -> tuple[tuple[Column, ...], np.ndarray]:
     """The columns of anything but a data frame. Floats are not copied."""
-    if not isinstance(X, np.ma.MaskedArray) and not sparse.issparse(X):
+    if isinstance(X, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in X):
+        X = np.ma.array(X)
+    elif not isinstance(X, np.ma.MaskedArray) and not sparse.issparse(X):
         X = np.asarray(X)
     if sparse.issparse(X) or X.ndim != 2 or X.size == 0 or X.dtype.kind == "c":
         check_array(X, dtype=None, ensure_all_finite=False, input_name="X")  # It names the fault.

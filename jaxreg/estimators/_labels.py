@@ -12,6 +12,7 @@ NUMBER_LIKE = re.compile(r"\s*[-+−(]?[$€£]?\s*[-−]?[.,]?\d[\d.,'’\s]*([
 DATE_LIKE = re.compile(
     r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})([ T]\d.*)?"
 )
+_TIME_LIKE = re.compile(r"(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?")
 # Marks that seldom tell labels apart. Those of A-, C#, <5 and 1.5 do, so they are not matched.
 _MARK = r"[\s.,;:!?_'\"’]"  # noqa: RUF001
 _IDLE_MARKS = re.compile(rf"(?<!\d){_MARK}|{_MARK}(?!\d)|(?<=[^\W\d])-(?=[^\W\d])")
@@ -45,6 +46,7 @@ def refuse_measurements(name: Any, levels: Sequence[Any], counts: np.ndarray) ->
     """
     for what, pattern, convert in (
         ("dates", DATE_LIKE, "pd.to_datetime"),
+        ("times", _TIME_LIKE, "pd.to_timedelta"),
         ("numbers", NUMBER_LIKE, "pd.to_numeric"),
     ):
         matches = np.array([bool(pattern.fullmatch(str(level))) for level in levels])
@@ -57,7 +59,7 @@ def refuse_measurements(name: Any, levels: Sequence[Any], counts: np.ndarray) ->
                 f"Column {name!r} is mostly {what}, but {stray!r} cannot be read as one. "
                 f"Correct that value, or make it a gap. {remedy}"
             )
-        are_whole = what == "dates" or all(str(level).strip().isdigit() for level in levels)
+        are_whole = what != "numbers" or all(str(level).strip().isdigit() for level in levels)
         are_codes = are_whole and 2 * len(levels) <= counts.sum()
         if len(levels) > _MOST_CODES and not are_codes:
             shown = next((level for level in levels if not isinstance(level, Number)), levels[0])

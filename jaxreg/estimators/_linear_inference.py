@@ -67,7 +67,7 @@ class WithInference(LinearRegressor):
         """Per training row: the fit, three kinds of residual, and influence."""
         known = self._checked_statistics()
         rows = known.rows("diagnostics()")
-        found = known.by_row("classical", rows)
+        found = known.by_row(rows)
         residual, leverage, left_out = (
             a[: rows.n_rows] for a in (found.residuals, found.leverage, found.loo_residuals)
         )

@@ -51,21 +51,21 @@ class Statistics:
 
     def inference(self, cov: str) -> Inference:
         """Without the results that have one value per row."""
-        if cov != "classical":
-            self.inference("classical")  # It refuses what no covariance holds for.
-        if cov not in self.by_covariance:
-            self.by_covariance[cov] = (
-                to_numpy(inference.classical(self.fit, self._sums(), self.loss, self.intercept))
-                if cov == "classical"
-                else self.by_row(cov, self.rows(f"The {cov} covariance")).without_rows()
-            )
-        raise_on_failure(self.by_covariance[cov].status)
-        return self.by_covariance[cov]
+        known, arguments = self.by_covariance, (self.loss, self.intercept)
+        if "classical" not in known:
+            known["classical"] = to_numpy(inference.classical(self.fit, self._sums(), *arguments))
+        raise_on_failure(known["classical"].status)
+        if cov not in known:
+            rows = self.rows(f"The {cov} covariance")
+            known |= to_numpy(inference.sandwiches(self.fit, self._sums(), rows, *arguments))
+        return known[cov]
 
-    def by_row(self, cov: str, rows: HostRows) -> Inference:
-        """With those results, padded."""
+    def by_row(self, rows: HostRows) -> Inference:
+        """The classical inference with those results, padded."""
         X, Y, weights = rows.whole()
-        found = inference.from_rows(self.fit, X, Y[:, 0], weights, self.loss, self.intercept, cov)
+        found = inference.from_rows(
+            self.fit, X, Y[:, 0], weights, self.loss, self.intercept, "classical"
+        )
         raise_on_failure(found.status)
         return to_numpy(found)
 

@@ -67,7 +67,7 @@ def checked_groups(groups: Any, n_rows: int) -> np.ndarray | None:
 def _columns_and_shape(values: Any) -> tuple[Any, tuple[int, ...]]:
     if (frame := _values.columns_of(values)) is not None:
         return list(frame.values()), values.shape
-    if not hasattr(values, "shape") and np.ndim(values) != 1:
+    if isinstance(values, np.matrix) or (not hasattr(values, "shape") and np.ndim(values) != 1):
         values = np.asarray(values)
     shape = np.shape(values)
     return (values.T if len(shape) == 2 else [values]), shape

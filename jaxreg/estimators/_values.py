@@ -83,6 +83,8 @@ def _as_series(values: Any) -> pd.Series:
         return values
     if isinstance(values, np.ma.MaskedArray):
         return _as_series(values.data).mask(np.ma.getmaskarray(values))
+    if isinstance(values, pd.MultiIndex):
+        return pd.Series(values.to_flat_index())
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
         return pd.Series(values)
     series = nw.from_native(values, series_only=True, pass_through=True)

@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.chunks import reduce_chunks
+from jaxreg._numerics.algebra import cross_products, dot
+from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice, is_traced
 from jaxreg._numerics.records import Record
@@ -19,12 +20,15 @@ from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import direct
 from jaxreg.linear.direct import Spectrum
 from jaxreg.linear.model import LinearFit
-from jaxreg.linear.rows import DeviceRows
-from jaxreg.linear.scaling import scaling_of
+from jaxreg.linear.rows import Chunk, DeviceRows, Rows
+from jaxreg.linear.scaling import Scaling, scaling_of
 from jaxreg.linear.sufficient import Sufficient, residual_sums, score
 from jaxreg.losses import Loss, PiecewiseLinear, Squared, as_loss
 
-COVARIANCES = "classical", "HC0", "HC1", "HC2", "HC3"
+# MacKinnon and White (1985) make up for residuals being smaller than errors by a power of
+# 1 - leverage, or by rows over degrees of freedom.
+_SANDWICHES = {"HC0": (0, False), "HC1": (0, True), "HC2": (1, False), "HC3": (2, False)}
+COVARIANCES = "classical", *_SANDWICHES
 _SQUARED = Squared()
 _NEGLIGIBLE_STEP = 1e-3  # standard errors
 
@@ -100,16 +104,29 @@ def from_rows(
     checks_optimum: bool = False,
 ) -> Inference:
     """`infer` on checked arrays. The four sandwich covariances share one compiled program."""
-    kind = None if cov == "classical" else COVARIANCES.index(cov) - 1
-    return _from_rows(fit, X, y, weights, loss, intercept, kind, checks_optimum)
+    return _from_rows(fit, X, y, weights, loss, intercept, _SANDWICHES.get(cov), checks_optimum)
 
 
-@compiled
 def classical(fit: LinearFit, known: Sufficient, loss: Loss, intercept: Any) -> Inference:
     """The classical inference, without the results that have one value per row."""
     found = _spectrum(known)
     root = _classical_root(known, found, loss, intercept)
     return _inference(fit, known, found, root, loss, intercept)
+
+
+def sandwiches(
+    fit: LinearFit, known: Sufficient, rows: Rows, loss: Loss, intercept: Any
+) -> dict[str, Inference]:
+    """The same by each sandwich covariance, from one pass over the rows."""
+    found, powers = _spectrum(known), np.arange(3)
+    sums = rows.reduce(_meats_and_bread, added, fit, known.scaling, found, loss, intercept, powers)
+    roots = {
+        cov: _sandwich_root(known, found, *sums, power, by_df, intercept)
+        for cov, (power, by_df) in _SANDWICHES.items()
+    }
+    return {
+        cov: _inference(fit, known, found, root, loss, intercept) for cov, root in roots.items()
+    }
 
 
 def is_collapsed(scale: Any, fitted_spread: Any, fitted_size: Any, residual_size: Any) -> Any:
@@ -126,44 +143,49 @@ def _from_rows(
     weights: Array,
     loss: Loss,
     intercept: Any,
-    kind: Any,
+    sandwich: tuple[Any, Any] | None,
     checks_optimum: Any,
 ) -> Inference:
-    """`kind` is k for HCk, or None for the classical covariance."""
     rows, p = DeviceRows(X, y[:, None], weights), X.shape[1]
     scaling = scaling_of(rows.whole(), rows.frame(), intercept)
     triangle = direct.triangle(rows, scaling)[:, :p]
     known = Sufficient(scaling, triangle, residual_sums(rows.whole(), fit, loss))
-    found, share = _spectrum(known), weights / scaling.weight
-    columns = dot(scaling.scaled(rows.whole())[:, :p], found.right * found.inverse)
-    basis = jnp.column_stack([jnp.ones_like(y) * intercept, columns])
-    leverage = share * jnp.sum(basis**2, axis=1)
-    is_exact = leverage > 1 - 1e3 * jnp.finfo(y.dtype).eps
-    residuals = y - fit.at(X)
-    r = jnp.where(weights > 0, residuals, 0)
-    terms = share * score(r, fit.scale, loss)
-
-    if kind is None:
+    found = _spectrum(known)
+    if sandwich is None:
         root = _classical_root(known, found, loss, intercept)
     else:
-        # MacKinnon and White (1985): each kind makes up in its own way for residuals being small.
-        kept = jnp.where(is_exact, 1, 1 - leverage)
-        by_df = known.sums.n_rows / _residual_df(known, found, intercept)
-        inflation = jnp.select([kind == 1, kind == 2, kind == 3], [by_df, 1 / kept, kept**-2], 1)
-        root = _meat_root(basis, terms * jnp.sqrt(inflation))
-        if not isinstance(loss, Squared):
-            bread = dot(basis.T * (share * loss.curvature(r / fit.scale)), basis)
-            root = jnp.linalg.solve(bread + jnp.diag(~basis.any(axis=0)), root)
+        power, by_df = sandwich
+        sums = rows.reduce(
+            _meats_and_bread, added, fit, scaling, found, loss, intercept, power[None]
+        )
+        root = _sandwich_root(known, found, *sums, 0, by_df, intercept)
 
+    basis, leverage = _basis_and_leverage(rows.whole(), scaling, found, intercept)
+    residuals = y - fit.at(X)
+    terms = weights / scaling.weight * score(jnp.where(weights > 0, residuals, 0), fit.scale, loss)
     is_off = checks_optimum & _is_off_optimum(fit, known, dot(terms, basis))
     return replace(
         _inference(fit, known, found, root, loss, intercept, is_off),
         residuals=residuals,
         leverage=leverage,
-        loo_residuals=jnp.where(is_exact, jnp.nan, residuals / (1 - leverage)),
+        loo_residuals=jnp.where(_is_exact(leverage), jnp.nan, residuals / (1 - leverage)),
     )
 
 
+def _basis_and_leverage(
+    chunk: Chunk, scaling: Scaling, found: Spectrum, intercept: Any
+) -> tuple[Array, Array]:
+    """The (rows, 1 + directions) rows in the orthonormal basis, and their leverages."""
+    columns = dot(scaling.scaled(chunk)[:, : len(found.right)], found.right * found.inverse)
+    basis = jnp.column_stack([jnp.ones_like(chunk.weights) * intercept, columns])
+    return basis, chunk.weights / scaling.weight * jnp.sum(basis**2, axis=1)
+
+
+def _is_exact(leverage: Array) -> Array:
+    return leverage > 1 - 1e3 * jnp.finfo(leverage.dtype).eps
+
+
+@compiled
 def _spectrum(known: Sufficient) -> Spectrum:
     return direct.spectrum(known.triangle, known.scaling.noise[: known.triangle.shape[1]])
 
@@ -174,6 +196,7 @@ def _residual_df(known: Sufficient, found: Spectrum, intercept: Any) -> Array:
     return jnp.where(df > 0, df, jnp.nan).astype(found.inverse.dtype)
 
 
+@compiled
 def _classical_root(known: Sufficient, found: Spectrum, loss: Loss, intercept: Any) -> Array:
     sums, total = known.sums, known.scaling.weight
     size = jnp.sqrt(sums.squared_scores / total / _residual_df(known, found, intercept))
@@ -185,14 +208,50 @@ def _classical_root(known: Sufficient, found: Spectrum, loss: Loss, intercept: A
     return size * jnp.eye(len(found.inverse) + 1, dtype=size.dtype)
 
 
-def _meat_root(basis: Array, terms: Array) -> Array:
-    """A root of the sum over rows of terms^2 b b', where b is a row of the basis."""
-    return reduce_chunks(
-        lambda basis, terms: direct.triangle_of(basis * terms[:, None]),
-        direct.merged_triangles,
-        (basis, terms),
-        basis.shape[1],
-    ).T
+@compiled
+def _meats_and_bread(
+    chunk: Chunk,
+    fit: LinearFit,
+    scaling: Scaling,
+    found: Spectrum,
+    loss: Loss,
+    intercept: Any,
+    powers: Array,
+) -> tuple[Array, Array | None]:
+    """With b a row of the basis and h its leverage: the sums of (w psi)^2 b b' / (1 - h)^power for
+    each power, and of w psi' b b'. The last is the identity for least squares, and then None."""
+    basis, leverage = _basis_and_leverage(chunk, scaling, found, intercept)
+    r = jnp.where(chunk.weights > 0, chunk.Y[:, 0] - fit.at(chunk.X), 0)
+    share, kept = chunk.weights / scaling.weight, jnp.where(_is_exact(leverage), 1, 1 - leverage)
+    terms = share * score(r, fit.scale, loss) / scaling.spread[-1]
+
+    def meat(power: Array) -> Array:
+        return cross_products(basis * (terms / jnp.sqrt(kept**power))[:, None])
+
+    meats = lax.map(meat, powers)
+    if isinstance(loss, Squared):
+        return meats, None
+    return meats, dot(basis.T * (share * loss.curvature(r / fit.scale)), basis)
+
+
+@compiled
+def _sandwich_root(
+    known: Sufficient,
+    found: Spectrum,
+    meats: Array,
+    bread: Array | None,
+    which: Any,
+    by_df: Any,
+    intercept: Any,
+) -> Array:
+    df = _residual_df(known, found, intercept)
+    variances, directions = jnp.linalg.eigh(
+        meats[which] * jnp.where(by_df, known.sums.n_rows / df, 1)
+    )
+    root = directions * jnp.sqrt(jnp.maximum(variances, 0)) * known.scaling.spread[-1]
+    if bread is not None:
+        root = jnp.linalg.solve(bread + jnp.diag(~bread.any(axis=0)), root)
+    return jnp.where(df > 0, root, jnp.nan)
 
 
 def _is_off_optimum(fit: LinearFit, known: Sufficient, gradient: Array) -> Array:
@@ -213,9 +272,11 @@ def _wald(estimate: Array, root: Array, is_live: Array) -> Array:
     variances, directions = jnp.linalg.eigh(scaled)
     statistic = jnp.sum(dot(estimate / size, directions) ** 2 / variances) / is_live.sum()
     is_regular = variances[0] > len(root) * 16 * jnp.finfo(root.dtype).eps
-    return jnp.where(size == 0, jnp.inf * is_live.any(), jnp.where(is_regular, statistic, jnp.nan))
+    of_exact_fit = jnp.where(estimate.any(), jnp.inf, jnp.nan)
+    return jnp.where(size == 0, of_exact_fit, jnp.where(is_regular, statistic, jnp.nan))
 
 
+@compiled
 def _inference(
     fit: LinearFit,
     known: Sufficient,
