@@ -157,8 +157,9 @@ def test_the_core_refuses_a_fit_that_is_not_at_the_optimum(x64):
     assert np.isnan(se).all()
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_collapsed_scale_gives_no_errors(tmp_path):
-    y = np.where(np.arange(120) % 10 < 7, 0, np.abs(Y))
+    y = np.where(np.arange(120) % 10 < 8, 0, np.abs(Y))
     line = NonlinearRegression(lambda b, x: b[0] + b[1] * x[0], (1, 1), "huber")
     for model in (RobustRegression().fit(X, y), line.fit(X, y)):
         for ask in (
@@ -171,6 +172,8 @@ def test_a_collapsed_scale_gives_no_errors(tmp_path):
     jaxreg.save(RobustRegression().fit(X, y), tmp_path / "model.npz")
     with pytest.raises(ValueError, match="scale has collapsed"):
         jaxreg.load(tmp_path / "model.npz").summary("HC1")
+    wild = np.where(np.arange(120) == 3, 1e20, Y)
+    assert (RobustRegression().fit(X, wild).summary().se > 1e-3).all()
     assert (RobustRegression(scale=1.0).fit(X, y).summary().se > 1e-3).all()
 
 

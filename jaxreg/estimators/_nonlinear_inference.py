@@ -41,6 +41,7 @@ class Rows(NamedTuple):
 class WithInference(NumericRegressor):
     """With many curves, the arrays of these attributes have a first axis of curves."""
 
+    optimizer: Any
     _fit: NonlinearFit
     _loss: Loss | None  # None where standard errors do not hold
     _is_free: np.ndarray  # per parameter: whether it is neither fixed nor at a bound
@@ -98,17 +99,25 @@ class WithInference(NumericRegressor):
             raise ValueError("Statistics belong to one curve. Choose it with model.curve(number).")
         return of_curves(parts, 0)
 
+    @property
+    def _has_inference(self) -> bool:
+        """A robust fit may fail to converge because its scale collapses, which inference tells."""
+        is_robust = not isinstance(self._loss, Squared) and self.optimizer is None
+        has_result = is_robust or np.any(self._fit.converged)
+        return bool(self._loss is not None and self._is_free.any() and has_result)
+
     def _inference(self, cov: str) -> Inference:
         self._check_fitted()
         check_choice("cov", cov, inference.COVARIANCES)
-        if not self._only(self._fit).converged:
-            raise ValueError("The fit has not converged, so it has no standard errors. Refit it.")
+        converged = self._only(self._fit).converged
         if self._loss is None or not self._is_free.any():
             raise ValueError(
                 "Standard errors need a smooth loss, no penalty, and a parameter off its bounds. "
                 "Refit so, or bootstrap with Bagging."
             )
-        found = self._only(self._of_every_curve(cov))
+        found = self._only(self._of_every_curve(cov)) if self._has_inference else None
+        if found is None or not (converged or found.status == Status.COLLAPSED_SCALE):
+            raise ValueError("The fit has not converged, so it has no standard errors. Refit it.")
         raise_on_failure(found.status)
         return found
 
@@ -151,9 +160,8 @@ def _linearised(
         one.jacobian(X), one.predict(X), scale, is_free, y, weights
     )
     found = inference.from_rows(no_step, slopes, residuals, weights, loss, False, cov)
-    status = found.status
-    if not isinstance(loss, Squared):
-        status = first_failure(flag(is_collapsed, Status.COLLAPSED_SCALE), status)
+    is_collapsed = not isinstance(loss, Squared) and is_collapsed
+    status = first_failure(flag(is_collapsed, Status.COLLAPSED_SCALE), found.status)
     return replace(found.without_rows(), tss=tss, status=status)
 
 
@@ -174,5 +182,5 @@ def _regression(
         LinearFit(zeros, zeros[0], zeros, scale, None, None, None, None),
         y - fitted,
         weights.sum() * spread(y) ** 2,
-        inference.is_collapsed(scale, *sizes),
+        inference.is_collapsed(scale, *sizes, jnp.average(y == 0, weights=weights)),
     )

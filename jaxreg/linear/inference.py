@@ -129,10 +129,17 @@ def sandwiches(
     }
 
 
-def is_collapsed(scale: Any, fitted_spread: Any, fitted_size: Any, residual_size: Any) -> Any:
-    """Whether a robust scale is 0 but for rounding and the solver's tolerance."""
+def is_collapsed(
+    scale: Any, fitted_spread: Any, fitted_size: Any, residual_size: Any, share_of_zeros: Any
+) -> Any:
+    """Whether a robust scale is 0 but for rounding and the solver's tolerance.
+
+    Where y is mostly 0 the fit has no size to compare with, so the residuals' serves. Elsewhere it
+    must not, since one wild y would make it as large as it likes.
+    """
     eps = jnp.finfo(scale.dtype).eps
-    return scale <= eps**0.6 * fitted_spread + eps * (64 * fitted_size + residual_size)
+    size = fitted_spread + residual_size * (share_of_zeros >= 0.5)
+    return scale <= eps**0.6 * size + 64 * eps * fitted_size
 
 
 @compiled
@@ -291,8 +298,9 @@ def _inference(
     spread, varies, is_live = scaling.spread[:p], scaling.stretch[:p] > 0, found.inverse > 0
     in_basis = jnp.where(is_live, dot(fit.coef * spread * varies, found.right) / found.inverse, 0)
     sizes = jnp.linalg.norm(in_basis), jnp.abs(fit.level), jnp.sqrt(sums.squares / scaling.weight)
+    has_collapsed = not is_plain and is_collapsed(fit.scale, *sizes, sums.zeros / scaling.weight)
     status = first_failure(
-        flag((not is_plain) & is_collapsed(fit.scale, *sizes), Status.COLLAPSED_SCALE),
+        flag(has_collapsed, Status.COLLAPSED_SCALE),
         flag(is_off_optimum, Status.NOT_AT_OPTIMUM),
     )
     root = jnp.where(status == Status.OK, root, jnp.nan)

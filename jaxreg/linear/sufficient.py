@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
@@ -28,6 +29,7 @@ class ResidualSums(NamedTuple):
     squared_scores: Any  # of w (s psi(r / s))^2, where s is the scale
     curvature: Any  # of w psi'(r / s)
     squared_curvature: Any
+    zeros: Any  # of w [y = 0], which only a robust fit needs
 
 
 class Sufficient(NamedTuple):
@@ -47,7 +49,7 @@ def residual_sums(chunk: Chunk, fit: LinearFit, loss: Loss) -> ResidualSums:
     weights = chunk.weights
     r = jnp.where(weights > 0, chunk.Y[:, 0] - fit.at(chunk.X), 0)
     curvature = loss.curvature(r / fit.scale)
-    terms = r**2, score(r, fit.scale, loss) ** 2, curvature, curvature**2
+    terms = r**2, score(r, fit.scale, loss) ** 2, curvature, curvature**2, chunk.Y[:, 0] == 0
     return ResidualSums(*_counts(weights), *(jnp.sum(weights * term) for term in terms))
 
 
@@ -66,7 +68,8 @@ def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Suffici
     triangle, is_accurate, rss, is_rss_accurate = _from_gram(problem, fit)
 
     def by_gram() -> ResidualSums:
-        return ResidualSums(*_counts(rows.weights), rss, rss, scaling.weight, scaling.weight)
+        total = scaling.weight
+        return ResidualSums(*_counts(rows.weights), rss, rss, total, total, np.nan)
 
     return Sufficient(
         scaling,

@@ -27,8 +27,7 @@ _FIT = {
 
 def _write(model: Any, writer: Any) -> Document:
     found, rows = model._by_covariance, model._rows
-    has_inference = model._loss is not None and model._is_free.any() and np.any(model.converged_)
-    if has_inference and rows is not None:
+    if model._has_inference and rows is not None:
         found = {cov: model._of_every_curve(cov) for cov in COVARIANCES}
     return {
         "curve": model._fit,
