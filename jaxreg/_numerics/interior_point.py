@@ -17,7 +17,8 @@ from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.sharding import SPLIT, SPLIT_LAST, WHOLE, Peers, mesh_of, on_shards
 
-_STEP_BACK = 0.9995
+# Steps go nearly to the boundary. A fit that drags on has come too near it, and keeps further off.
+_STEP_BACK, _LATE_STEP_BACK, _LATE = 0.9995, 0.9, 40
 # Among many rows, one always cuts the trial step short. Mehrotra's rule would then only re-centre,
 # for hundreds of steps at an extreme quantile. So each step aims at no more than this of the gap.
 _MOST_CENTRING = 0.1
@@ -135,6 +136,7 @@ def _minimise(peers: Peers, program: Program, start: Array, max_iter: Any) -> So
     def iterate(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
         point, n_iter, infeasible, _ = state
         z, over, under, slack, rest = point
+        back = jnp.where(n_iter < _LATE, _STEP_BACK, _LATE_STEP_BACK)
         ease = 1 / (over / slack + under / rest)
         for_rows, for_unknowns = by_item(weight * ease)
         hessian = reduce_chunks(_products, added, (design, for_rows), len(z))
@@ -157,7 +159,7 @@ def _minimise(peers: Peers, program: Program, start: Array, max_iter: Any) -> So
         def moved(step: Point) -> tuple[Point, Array]:
             primal = jnp.max(jnp.maximum(-step.over / over, -step.under / under))
             dual = jnp.max(jnp.maximum(-step.slack / slack, -step.rest / rest))
-            lengths = _STEP_BACK / jnp.maximum(peers.max(jnp.stack([primal, dual])), _STEP_BACK)
+            lengths = back / jnp.maximum(peers.max(jnp.stack([primal, dual])), back)
             primal, dual = jnp.where(l2.any(), lengths.min(), lengths)
             each = Point(primal, primal, primal, dual, dual)
             return jax.tree.map(lambda a, t, d: a + t * d, point, each, step), dual

@@ -23,7 +23,7 @@ from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Scaling, problem_of
 from jaxreg.losses import PiecewiseLinear
 
-_SAMPLE_STEPS, _BAND_STEPS = 8, 50  # at the median
+_SAMPLE_STEPS, _BAND_STEPS = 8, 64  # at the median
 _MOST_BANDS = 3
 
 
