@@ -206,6 +206,12 @@ def test_a_stated_notation_is_held_to(prepared):
     assert columns(prepared("x;y\n1.201;0.5\n2.626;1\n"))["x"] == [1.201, 2.626]
 
 
+def test_true_and_false_are_numbers_where_numbers_are_needed(prepared):
+    assert columns(prepared("x,y\n1,True\n2,FALSE\n3,NA\n"))["y"] == [1, 0]
+    with pytest.raises(ValueError, match="'y' has 0 values"):
+        prepared("x,y\n1,\n2,NA\n")
+
+
 def test_a_lone_column_keeps_its_decimal_commas_and_its_gaps(tmp_path):
     (tmp_path / "a.csv").write_text('x\n1,5\n""\n\n2,5\n')
     frame = reading.read(tmp_path / "a.csv", Dialect(decimal_comma=True), ["x"]).frame

@@ -8,7 +8,7 @@ from sklearn.utils import get_tags
 
 from jaxreg import estimators as known
 from jaxreg.cli import tables
-from jaxreg.cli.source import place
+from jaxreg.cli.source import counted, place
 
 _BY_NAME: dict[str, tuple[Any, dict[str, Any]]] = {
     "linear": (known.LinearRegression, {}),
@@ -95,6 +95,6 @@ def _coefficients(model: Any) -> str:
             lines.append(f"There are no standard errors. {error}")
     coef = pd.Series([model.intercept_, *model.coef_], ["(Intercept)", *model.coef_names_])
     chosen = [f"Chosen alpha: {model.alpha_:.6g}"] if hasattr(model, "alpha_") else []
-    n_zero = (coef.iloc[1:] == 0).sum()
-    table = coef[coef != 0].to_string()
-    return "\n".join([*chosen, table, f"{n_zero:,} coefficients are 0.", *lines])
+    n_zero = int((coef.iloc[1:] == 0).sum())
+    zeros = [f"Not shown: {counted(n_zero, 'coefficient')} of 0."] if n_zero else []
+    return "\n".join([*chosen, coef[coef != 0].to_string(), *zeros, *lines])

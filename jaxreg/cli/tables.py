@@ -77,7 +77,8 @@ def prepare(
         (identifiers, "identifiers", " --category keeps one."),
     ):
         if names:
-            notes.append(f"Left out as {reason}: {', '.join(names)}.{remedy}")
+            shown = (f"{name} (unnamed)" if name in table.unnamed else name for name in names)
+            notes.append(f"Left out as {reason}: {', '.join(shown)}.{remedy}")
     return Training(X[kept], y.to_numpy()[has_target][kept], weights, notes)
 
 

@@ -63,17 +63,18 @@ def inferred(table: Table, name: str) -> pd.Series:
 
 
 def numbers(table: Table, name: str) -> pd.Series:
-    """Floats, with NaN for a gap."""
+    """Floats, with NaN for a gap. True and false count as 1 and 0."""
     cells = table.frame[name]
     if cells.dtype.kind in "biuf":
         return pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index, name=name)
     if cells.dtype.kind not in "mM":
         text = _without_gap_words(cells)
-        if not text.is_valid().true_count:
-            return pd.Series(np.nan, cells.index, name=name)
         values = _parsed(text, table.dialect)
         if values.null_count < len(values) or _resembles(text, NUMBER_LIKE).any():
             return _checked_numbers(table, cells, text, values, "")
+        if _matches(text, "(?i:true|false)").sum() == len(text) - text.null_count:
+            flags = pc.utf8_lower(text).cast(pa.bool_()).cast(pa.float64())
+            return pd.Series(flags.to_numpy(zero_copy_only=False), cells.index, name=name)
     raise ValueError(
         f"Column {name!r} holds values such as {_shown(cells, cells.notna().to_numpy())}, where "
         "numbers are needed. Choose a numeric one."

@@ -1,6 +1,7 @@
 """Plots of fitted estimators. Each takes `ax=` and returns it.
 
-An estimator may be the last step of a scikit-learn pipeline, or the best one of a search.
+An estimator may be the last step of a scikit-learn pipeline, or the best one of a search. Splits
+and coefficients are then those of the transformed columns; curves keep the scale of X.
 """
 
 from jaxreg.plot._curves import cp_curve, importance, oob_curve
