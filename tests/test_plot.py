@@ -20,6 +20,7 @@ from jaxreg.estimators import (
     LinearRegression,
     RegressionTree,
     RegressionTreeCV,
+    RidgeCV,
 )
 
 
@@ -96,6 +97,14 @@ def test_linear_pictures(awkward):
     [line] = plot.loss_functions(lambda r: r**4, limit=2).lines
     assert line.get_ydata()[0] == 16
     assert len(plot.loss_functions().lines) == 6
+
+
+def test_each_target_with_its_own_alpha_has_its_own_curve(timber):
+    X, y = timber
+    model = RidgeCV(alpha_per_target=True).fit(X, np.c_[y, np.cos(np.arange(200))])
+    lines = plot.cv_curve(model).lines
+    assert_allclose([line.get_ydata() for line in lines[::3]], model.cv_error_)
+    assert_allclose([line.get_xdata()[0] for line in lines[2::3]], model.alpha_)
 
 
 def test_a_curve_marks_outliers_and_shows_its_band():

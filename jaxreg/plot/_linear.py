@@ -55,15 +55,22 @@ def coefficient_path(model: Any, *, top: int = 8, ax: Axes | None = None) -> Axe
 
 
 def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The held-out error against alpha, with the one-standard-error line."""
-    model, error = fitted(model, "cv_error_", "Pass a RidgeCV, a LassoCV or an ElasticNetCV.")
-    alphas, spread, best = model.path_alphas_, model.cv_error_se_, error.argmin()
-    ax = axes(ax)
-    ax.plot(alphas, error, color=BLUE, label="cross-validated ± 1 SE")
-    ax.fill_between(alphas, error - spread, error + spread, color=BLUE, alpha=0.2, lw=0)
-    ax.axhline(error[best] + spread[best], color=ORANGE, ls="--", lw=1, label="minimum + 1 SE")
-    chosen = np.ravel(model.alpha_)[0]
-    ax.axvline(chosen, color=ORANGE, ls=":", lw=1, label=f"chosen: {chosen:.3g}")
+    """The held-out error against alpha, with the one-standard-error line.
+
+    Where each target has an alpha of its own, each has a curve in a colour of its own.
+    """
+    model, errors = fitted(model, "cv_error_", "Pass a RidgeCV, a LassoCV or an ElasticNetCV.")
+    errors, spreads = np.atleast_2d(errors, model.cv_error_se_)
+    ax, alphas, is_single = axes(ax), model.path_alphas_, len(errors) == 1
+    for k, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
+        chosen, best = np.ravel(model.alpha_)[k], error.argmin()
+        colour, mark = (BLUE, ORANGE) if is_single else (f"C{k}", f"C{k}")
+        label = "cross-validated ± 1 SE" if is_single else f"target {k} ± 1 SE"
+        ax.plot(alphas, error, color=colour, label=label)
+        ax.fill_between(alphas, error - spread, error + spread, color=colour, alpha=0.2, lw=0)
+        label = "minimum + 1 SE" if k == 0 else ""
+        ax.axhline(error[best] + spread[best], color=mark, ls="--", lw=1, label=label)
+        ax.axvline(chosen, color=mark, ls=":", lw=1, label=f"chosen: {chosen:.3g}")
     ax.set(xscale="log", xlabel="alpha", ylabel="Held-out squared error")
     ax.legend(edgecolor="none")
     return ax
