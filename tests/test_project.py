@@ -20,7 +20,7 @@ PAGES = [
 
 
 def test_importing_the_core_loads_no_heavy_library():
-    heavy = {"sklearn", "pandas", "matplotlib", "duckdb"}
+    heavy = {"sklearn", "pandas", "matplotlib", "pyarrow"}
     code = f"import sys, jaxreg; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
