@@ -11,6 +11,7 @@ code runs in NumPy, which needs no compilation.
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import jax
@@ -100,7 +101,7 @@ class _Rows(NamedTuple):
 
         def matches(wanted: Any) -> _Matches:
             wanted = xp.minimum(wanted, last - 1)
-            first, end = (xp.searchsorted(ascending, wanted, side) for side in ("left", "right"))
+            first, end = xp.searchsorted(ascending, xp.stack([wanted, wanted + 1]))
             label = xp.where(end > first, order[xp.minimum(first, n - 1)], n * peers.size)
             return _Matches(
                 peers.sum(end - first),
@@ -122,8 +123,9 @@ class _Rows(NamedTuple):
     def n_pairs(self, keys: Any) -> Any:
         """The ordered pairs of rows that have the same key."""
         if self.xp is np:
-            counts = np.unique(keys, return_counts=True)[1]
-            return counts @ (counts - 1.0)
+            keys = np.sort(keys)
+            n_repeats = np.unique(keys[1:][keys[1:] == keys[:-1]], return_counts=True)[1]
+            return np.sum(n_repeats * (n_repeats + 1.0))
         return self.total(self.look_up(keys, keys).count - 1)
 
     def each(self, function: Callable[[Any], Any], values: Any) -> Any:
@@ -177,9 +179,13 @@ def _near_keys(rows: _Rows, columns: Any, y: Any, exact: Any) -> tuple[Any, Any]
         return rows.each(rows.n_pairs, _joined(*cells(width)))
 
     fewest = 0.1 * n_rows + 16
-    if xp is np and pairs_at(widths[-1]).max() < fewest:
-        return exact, False
-    pairs = rows.each(pairs_at, widths)
+    if xp is np:  # Narrower cells hold fewer pairs, so most widths need not be tried.
+        found = list(takewhile(lambda pairs: pairs.max() > fewest, map(pairs_at, widths[::-1])))
+        if len(found) < 2:
+            return exact, False
+        pairs = np.pad(found[::-1], [(len(widths) - len(found), 0), (0, 0)])
+    else:
+        pairs = lax.map(pairs_at, widths)
     within, wider = pairs[:-1], pairs[1:]
     are_small = within < n_rows * xp.minimum(_MOST_NEAR_COPIES, n_rows / _MOST_NEAR_COPIES)
     clumped = xp.where(are_small & (wider < 1.5 * within), 2 * within - wider, 0)
@@ -244,5 +250,7 @@ def _mixed(keys: Any) -> Any:
     n_bits = 8 * keys.dtype.itemsize
     bits = keys.view(f"uint{n_bits}")
     for multiplier in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
-        bits = (bits ^ (bits >> n_bits // 2)) * bits.dtype.type(multiplier % (1 << n_bits))
-    return (bits ^ (bits >> n_bits // 2)).view(keys.dtype)
+        bits = bits ^ (bits >> n_bits // 2)
+        bits *= bits.dtype.type(multiplier % (1 << n_bits))
+    bits ^= bits >> n_bits // 2
+    return bits.view(keys.dtype)
