@@ -111,11 +111,8 @@ def _halve_widest(column: Ranked, size: Array, starts: Array) -> Array:
 
     n_bins, ends = jnp.sum(starts < size, dtype=jnp.int32), jnp.append(starts[1:], size)
     most = jnp.minimum(n_bins + MOST_HALVINGS, len(starts))
-    return lax.while_loop(
-        lambda state: (state[0] < most) & (state[3].max() > 0),
-        halve,
-        (n_bins, starts, ends, *spread(starts, ends)),
-    )[1]
+    state: tuple[Array, ...] = n_bins, starts, ends, *spread(starts, ends)
+    return lax.while_loop(lambda state: (state[0] < most) & (state[3].max() > 0), halve, state)[1]
 
 
 def _between(low: Array, high: Array) -> Array:

@@ -75,8 +75,16 @@ def router_of(
         stored = np.array([tree.level_ranks for tree in trees])
         ranks[:, _cells(first_level, n_levels)] = np.where(stored >= 0, stored, np.nan)
     mean = stacked([tree.mean for tree in trees], size)
-    arrays: Any = links, threshold, mean, surrogates, sides, ranks
-    return Router(*(*arrays, np.tile(first_level, (len(trees), 1)), with_spare))
+    arrays: Any = (
+        links,
+        threshold,
+        mean,
+        surrogates,
+        sides,
+        ranks,
+        np.tile(first_level, (len(trees), 1)),
+    )
+    return Router(*arrays, n_levels=with_spare)  # type: ignore[misc]
 
 
 def stacked(tables: Sequence[np.ndarray], size: int) -> Any:

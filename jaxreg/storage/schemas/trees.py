@@ -58,8 +58,10 @@ def _rebuild(document: Document, size: int, with_spare: tuple[int, ...]) -> Tree
     places = zip(*map(_places, trees, tables["count"]), strict=True)
     tables |= dict(zip(("parent", "depth", "start"), places, strict=True))
     nodes = Nodes(**{name: tree_tables.stacked(parts, size) for name, parts in tables.items()})
-    parts = jax.tree.map(lambda a: a.reshape(cp.shape + a.shape[1:]), (router, nodes, sizes))
-    return Tree(*(*parts, cp, document["status"]))
+    router, nodes, n_nodes = jax.tree.map(
+        lambda a: a.reshape(cp.shape + a.shape[1:]), (router, nodes, sizes)
+    )
+    return Tree(router, nodes, n_nodes, cp, document["status"])
 
 
 def _places(tree: Rules, count: np.ndarray) -> np.ndarray:
