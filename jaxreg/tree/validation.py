@@ -183,7 +183,7 @@ def table_within_limits(
 
 def _sequence(points: Array, gain: Array, floor: Array) -> tuple[Array, Array, Array, Array]:
     """cp, nsplit and rel_error of each subtree, and their number."""
-    size = len(points) // 2 + 1
+    size, floor = len(points) // 2 + 1, jnp.maximum(floor, 0)  # A failed fit may have a bad cp.
     negated, gain = lax.sort((-points, gain), num_keys=1, is_stable=False)
     points = jnp.append(-negated, 0)[:size]
     is_split = points > pruning.just_above(floor)
