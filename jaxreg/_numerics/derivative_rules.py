@@ -90,7 +90,7 @@ def in_forward_mode(step: Any) -> Any:
     return replaced(step, function)
 
 
-def _pushed_forward(function: Any, point: list[Array], direction: list[Array]) -> list[Array]:
+def _pushed_forward(function: Any, point: list[Array], direction: list[Array]) -> list[Any]:
     """The Jacobian times `direction`, for a `function` that has only a reverse rule."""
     results, pull_back = jax.vjp(function, point)
     try:
@@ -103,7 +103,7 @@ def _pushed_forward(function: Any, point: list[Array], direction: list[Array]) -
                 for part, move in zip(row, direction, strict=True)
             )
             for row in jax.jacrev(function)(point)
-        ]  # type: ignore[return-value]
+        ]
 
 
 def _is_float(values: Any) -> bool:

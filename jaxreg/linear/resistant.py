@@ -137,7 +137,8 @@ def _search(sample: Chunk, intercept: Any) -> tuple[_Units, Array, Array]:
     subsets = _subsets(jnp.clip(units.standardized(sample), -_FARTHEST, _FARTHEST), weights)
     # An empty subset stands for the best fit so far.
     subsets = jnp.pad(subsets, ((0, _N_POLISHES), (0, 0)))
-    _, z, scale = lax.scan(attempt, (weights, 0 * y[: p + 1], jnp.inf + weights[0]), subsets)[0]
+    nothing: tuple[Array, ...] = weights, 0 * y[: p + 1], jnp.inf + weights[0]
+    _, z, scale = lax.scan(attempt, nothing, subsets)[0]
     return units, z, jnp.where((n_live > 2 * (p + 1)) & (scale < jnp.inf), scale * units.unit[p], 0)
 
 
