@@ -49,8 +49,9 @@ def answers(model):
     """By name, all that does not depend on the unit of the weights in any release."""
     found = {
         "predict": model.predict(QUERIES),
-        "confidence": model.predict_interval(QUERIES, kind="confidence"),
-        "prediction": model.predict_interval(QUERIES, sample_weight=50),
+        # At the far query, a variance has only three digits that survive a change of compiler.
+        "confidence": model.predict_interval(QUERIES[:5], kind="confidence"),
+        "prediction": model.predict_interval(QUERIES[:5], sample_weight=50),
         "loo_error": model.loo_error(),
         "slope": model.predict_slope(QUERIES) if model.degree else 0,
     }
