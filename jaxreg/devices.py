@@ -9,7 +9,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding
 
 from jaxreg._numerics.indexing import ceil_divide
-from jaxreg._numerics.inputs import as_host_float
+from jaxreg._numerics.inputs import as_host_float, refuse_misaligned
 from jaxreg._numerics.sharding import SPLIT, row_mesh
 
 __all__ = ["shard_queries", "shard_rows"]
@@ -20,6 +20,7 @@ def shard_rows(X: Any, y: Any, weights: Any = None, devices: Any = None) -> tupl
 
     Under `jax.distributed`, each process passes just its own rows, in any number.
     """
+    refuse_misaligned(X=X, y=y, weights=weights)
     X, y = as_host_float(X, "X"), as_host_float(y, "y")
     weights = np.ones(len(y), y.dtype) if weights is None else as_host_float(weights, "weights")
     if not len(X) == len(y) == len(weights):

@@ -99,7 +99,7 @@ def test_columns_match_by_name_and_levels_by_label(model, timber):
 
 @pytest.mark.parametrize("model", [est.Ridge(), est.KernelRegression(), ALL[-1]], ids=name_of)
 def test_a_one_hot_of_100_000_levels_is_refused(model):
-    X = pd.DataFrame({"id": np.arange(100_000).astype(str)})
+    X = pd.DataFrame({"id": np.arange(100_000, 200_000).astype(str)})
     with pytest.raises(MemoryError, match=r"75 GiB. Drop 'id'"):
         model.fit(X, np.arange(100_000))
 

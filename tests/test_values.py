@@ -4,7 +4,9 @@ import datetime
 import decimal
 import unicodedata
 import warnings
+from functools import partial
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,7 +16,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from jaxreg import Status, linear
+from jaxreg import Status, ensemble, kernel, linear, tree
 from jaxreg import estimators as est
 from tests.every_estimator import ALL, name_of
 
@@ -141,6 +143,16 @@ def test_an_index_in_another_order_is_refused(model):
             clone(model).fit(X, *arguments)
 
 
+def test_the_core_refuses_an_index_in_another_order_and_gaps_in_groups():
+    X, y, key = pd.DataFrame({"x": k}), pd.Series(Y)[::-1], jax.random.key(0)
+    for fit in (linear.fit, kernel.fit, tree.fit, partial(ensemble.bag, key, linear.fit)):
+        with pytest.raises(ValueError, match="X and y have the same index labels"):
+            fit(X, y)
+    for groups in (np.ma.array(k % 4, mask=HIDDEN), np.where(HIDDEN, np.nan, k % 4)):
+        with pytest.raises(ValueError, match="groups has gaps"):
+            ensemble.bag(key, linear.fit, X, Y, groups=groups)
+
+
 def test_other_indexes_pair_by_position():
     X, y = pd.DataFrame({"x": k}), pd.Series(Y)
     model = est.LinearRegression().fit(X[:-1], y[1:])
@@ -160,6 +172,7 @@ def test_bad_groups_are_refused(model):
     for groups, message in [
         (np.arange(60) % 4, r"groups has shape \(60,\), but X has 48 rows"),
         (np.ma.array(k % 4, mask=HIDDEN), "groups has gaps, first at row 7"),
+        ([np.nan if hidden else "a" for hidden in HIDDEN], "groups has gaps"),
         (pl.Series([None if hidden else "a" for hidden in HIDDEN]), "groups has gaps"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -1,5 +1,6 @@
 """Turn the arguments of core functions into floating-point arrays of matching shapes."""
 
+from itertools import combinations
 from typing import Any
 
 import jax
@@ -89,6 +90,19 @@ def _refuse_collapse(values: np.ndarray, name: str) -> None:
         )
 
 
+def refuse_misaligned(**inputs: Any) -> None:
+    """Rows are paired by position, which is wrong if only one pandas object was sorted."""
+    indexes = [(name, values.index) for name, values in inputs.items() if hasattr(values, "iloc")]
+    for (first, a), (second, b) in combinations(indexes, 2):
+        is_comparable = len(a) == len(b) and a.nlevels == b.nlevels
+        if is_comparable and not a.equals(b) and a.isin(b).all() and b.isin(a).all():
+            raise ValueError(
+                f"{first} and {second} have the same index labels in different orders, so their "
+                f"rows would be paired wrongly. Pass {second}.loc[{first}.index] to pair them by "
+                f"label, or {second}.to_numpy() to pair them by position."
+            )
+
+
 def as_matrix(X: Any) -> Array:
     X = as_float(X, "X")
     if X.ndim != 2:
@@ -132,6 +146,20 @@ def as_target(y: Any, weights: Any, n_rows: int) -> tuple[Array, Array]:
     if weights is None:
         return y, jnp.ones_like(y)
     return y, _in_dtype(as_row_values(weights, "weights", n_rows), y.dtype)
+
+
+def as_training_data(X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array]:
+    """X of shape (rows, columns), and y and the weights of shape (rows,)."""
+    refuse_misaligned(X=X, y=y, weights=weights)
+    X = as_training_matrix(X)
+    return X, *as_target(y, weights, len(X))
+
+
+def as_model_data(X: Any, y: Any, weights: Any) -> tuple[Any, Array, Array]:
+    """The same for any family's fit, so X may be a table that it has prepared."""
+    refuse_misaligned(X=X, y=y, weights=weights)
+    X = as_model_input(X)
+    return X, *as_target(y, weights, X.shape[0])
 
 
 def in_one_dtype(*arrays: Any) -> list[Any]:

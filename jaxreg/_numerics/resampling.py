@@ -16,8 +16,7 @@ def fold_numbers(folds: Any, n_rows: int, n_folds: int | None) -> tuple[Array, i
             f"folds has shape {np.shape(folds)}. Give a fold number to each of {n_rows} rows."
         )
     if not is_traced(folds):
-        labels, folds = np.unique(np.asarray(folds), return_inverse=True)
-        n_folds = len(labels)
+        folds, n_folds = _numbered(folds, "folds")
     if n_folds is None:
         raise ValueError("folds is traced, so its values are unknown. Pass n_folds as well.")
     if n_folds < 2:
@@ -33,8 +32,15 @@ def group_numbers(groups: Any, n_rows: int) -> tuple[Any, int]:
         )
     if is_traced(groups):
         return jnp.unique(groups, return_inverse=True, size=n_rows)[1].astype(jnp.int32), n_rows
-    labels, numbers = np.unique(np.asarray(groups), return_inverse=True)
-    return numbers.astype(np.int32), len(labels)
+    return _numbered(groups, "groups")
+
+
+def _numbered(labels: Any, name: str) -> tuple[np.ndarray, int]:
+    values = np.asarray(labels)
+    if np.ma.is_masked(labels) or (values != values).any():  # NaN and NaT differ from themselves.
+        raise ValueError(f"{name} has gaps. Give every row a label.")
+    distinct, numbers = np.unique(values, return_inverse=True)
+    return numbers.astype(np.int32), len(distinct)
 
 
 def select_simplest(error: Any, standard_error: Any, rule: str) -> Any:

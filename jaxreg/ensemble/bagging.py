@@ -13,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import arange
-from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.inputs import as_model_data, as_model_input
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import group_numbers
@@ -86,8 +86,7 @@ def bag(
     """
     if not isinstance(n_models, int | np.integer) or n_models < 1:
         raise ValueError(f"n_models={n_models!r} is invalid. Give a positive integer.")
-    X = as_model_input(X)
-    is_weighted, (y, weights) = weights is not None, as_target(y, weights, X.shape[0])
+    is_weighted, (X, y, weights) = weights is not None, as_model_data(X, y, weights)
     if is_weighted and by_weight is None:
         options = _if_accepted(fit, key=key)
         by_weight = _follows_single_rows(

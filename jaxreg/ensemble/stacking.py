@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxreg import linear
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.inputs import as_model_data
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.sharding import SPLIT, Peers, mesh_of, on_shards
@@ -40,8 +40,7 @@ def stack(
     n_folds: int | None = None,
 ) -> Stacked:
     """Cross-validate each `fit(X, y, weights=...)`, blend them, and refit each to all rows."""
-    X = as_model_input(X)
-    y, weights = as_target(y, weights, X.shape[0])
+    X, y, weights = as_model_data(X, y, weights)
     scores = [cross_validate(fit, X, y, folds, weights=weights, n_folds=n_folds) for fit in fits]
     held_out = jnp.column_stack([score.predictions for score in scores])
     shares, status = blend(held_out, y, weights)

@@ -10,13 +10,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from jaxreg._numerics.inputs import refuse_misaligned
 from jaxreg.estimators import _columns
 from jaxreg.estimators._columns import Columns
 from jaxreg.estimators._row_values import (
     checked_groups,
     checked_target,
     checked_weights,
-    refuse_misaligned,
 )
 
 
@@ -82,7 +82,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         if sample_weight is None:
             return 1.0
         refuse_misaligned(X=X, sample_weight=sample_weight)
-        return checked_weights(sample_weight, np.shape(X)[0]) / self._mean_weight
+        return checked_weights(sample_weight, len(X)) / self._mean_weight
 
     def _remember(self, columns: Columns) -> None:
         """Called last in `fit`, so that a failed fit leaves the model as it was."""

@@ -17,6 +17,7 @@ _TIME_LIKE = re.compile(r"(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?")
 _MARK = r"[\s.,;:!?_'\"’]"  # noqa: RUF001
 _IDLE_MARKS = re.compile(rf"(?<!\d){_MARK}|{_MARK}(?!\d)|(?<=[^\W\d])-(?=[^\W\d])")
 _MOST_CODES = 10  # So few distinct numbers, written as text, pass for labels in any case.
+_SHORTEST_CODE = 5  # digits; shorter numbers of one length are often measurements
 
 
 def normalised(label: Any) -> Any:
@@ -41,8 +42,8 @@ def similar_pairs(levels: Sequence[Any]) -> list[tuple[Any, Any]]:
 def refuse_measurements(name: Any, levels: Sequence[Any], counts: np.ndarray) -> None:
     """Numbers or dates that arrive as text must not become one dummy each.
 
-    Text that is all numbers stays labels if it looks like codes: few of them, or whole numbers
-    that repeat, as postcodes do. `counts` has the rows of each level.
+    Text that is all numbers stays labels if there are few, or if they look like codes. `counts`
+    has the rows of each level.
     """
     for what, pattern, convert in (
         ("dates", DATE_LIKE, "pd.to_datetime"),
@@ -59,11 +60,19 @@ def refuse_measurements(name: Any, levels: Sequence[Any], counts: np.ndarray) ->
                 f"Column {name!r} is mostly {what}, but {stray!r} cannot be read as one. "
                 f"Correct that value, or make it a gap. {remedy}"
             )
-        are_whole = what != "numbers" or all(str(level).strip().isdigit() for level in levels)
-        are_codes = are_whole and 2 * len(levels) <= counts.sum()
-        if len(levels) > _MOST_CODES and not are_codes:
+        if len(levels) > _MOST_CODES and not _are_codes(levels, counts, what == "numbers"):
             shown = next((level for level in levels if not isinstance(level, Number)), levels[0])
             raise ValueError(
                 f"Column {name!r} holds {len(levels):,} different {what} as text, such as "
                 f"{shown!r}. {remedy}"
             )
+
+
+def _are_codes(levels: Sequence[Any], counts: np.ndarray, are_numbers: bool) -> bool:
+    """Codes repeat, or like postcodes have a fixed length or leading zeros. They are whole."""
+    texts = [str(level).strip() for level in levels]
+    if are_numbers and not all(map(str.isdigit, texts)):
+        return False
+    is_padded = any(len(text) > 1 and text[0] == "0" for text in texts)
+    has_fixed_length = len(set(map(len, texts))) == 1 and len(texts[0]) >= _SHORTEST_CODE
+    return 2 * len(levels) <= counts.sum() or (are_numbers and (is_padded or has_fixed_length))

@@ -1,32 +1,13 @@
 """Check what comes with each row of X: its target, its weight and its group."""
 
-from itertools import combinations
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from jaxreg.estimators import _values
 from jaxreg.estimators._warnings import warn
-
-
-def refuse_misaligned(**inputs: Any) -> None:
-    """Rows are paired by position, which is wrong if only one pandas object was sorted."""
-    indexes = [
-        (name, values.index)
-        for name, values in inputs.items()
-        if isinstance(values, pd.Series | pd.DataFrame)
-    ]
-    for (first, a), (second, b) in combinations(indexes, 2):
-        is_comparable = len(a) == len(b) and a.nlevels == b.nlevels
-        if is_comparable and not a.equals(b) and a.isin(b).all() and b.isin(a).all():
-            raise ValueError(
-                f"{first} and {second} have the same index labels in different orders, so their "
-                f"rows would be paired wrongly. Pass {second}.loc[{first}.index] to pair them by "
-                f"label, or {second}.to_numpy() to pair them by position."
-            )
 
 
 def checked_target(y: Any, n_rows: int, *, many: bool) -> np.ndarray:
@@ -67,9 +48,10 @@ def checked_groups(groups: Any, n_rows: int) -> np.ndarray | None:
 def _columns_and_shape(values: Any) -> tuple[Any, tuple[int, ...]]:
     if (frame := _values.columns_of(values)) is not None:
         return list(frame.values()), values.shape
-    if isinstance(values, np.matrix) or (not hasattr(values, "shape") and np.ndim(values) != 1):
-        values = np.asarray(values)
-    shape = np.shape(values)
+    # Left to choose a dtype, NumPy would turn a gap in a list of text into the text "nan".
+    if isinstance(values, np.matrix) or not hasattr(values, "shape"):
+        values = np.asarray(values, object if isinstance(values, list | tuple) else None)
+    shape = values.shape
     return (values.T if len(shape) == 2 else [values]), shape
 
 

@@ -14,8 +14,7 @@ from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import (
     as_float,
-    as_target,
-    as_training_matrix,
+    as_training_data,
     check_choice,
     in_one_dtype,
     is_traced,
@@ -157,8 +156,7 @@ def _robustness(rule: Any, n_passes: Any, *, leave_out: bool) -> Robustness | No
 def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:
     if not isinstance(degree, Integral) or degree not in (0, 1, 2):
         raise ValueError(f"degree={degree!r} is invalid. Give 0, 1 or 2.")
-    X = as_training_matrix(X)
-    y, weights = as_target(y, weights, len(X))
+    X, y, weights = as_training_data(X, y, weights)
     if (n_terms := polynomial.n_terms(X.shape[1], int(degree))) > MOST_TERMS:
         raise ValueError(
             f"A polynomial of degree {degree} in {X.shape[1]} columns has {n_terms:,} terms, and "

@@ -19,6 +19,7 @@ from jaxreg._numerics.inputs import (
     as_training_matrix,
     in_one_dtype,
     is_traced,
+    refuse_misaligned,
     without_gradient,
 )
 from jaxreg._numerics.penalty import Penalty
@@ -173,6 +174,7 @@ def _per_column(X: Any, values: Any, name: str) -> Any:
 
 
 def _as_data(X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, bool]:
+    refuse_misaligned(X=X, y=y, weights=weights)
     X, y = as_training_matrix(X), as_float(y, "y")
     _, weights = as_target(y[:, 0] if y.ndim == 2 and y.size else y, weights, len(X))
     X, y, weights = in_one_dtype(X, y, weights)

@@ -14,7 +14,11 @@ from jax import Array, lax
 from jaxreg._numerics.algebra import cross_products, dot
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.inputs import as_target, as_training_matrix, check_choice, is_traced
+from jaxreg._numerics.inputs import (
+    as_training_data,
+    check_choice,
+    is_traced,
+)
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import direct
@@ -79,8 +83,7 @@ def infer(
     ValueError, and under `jit` gives NaN and says so in `status`.
     """
     check_choice("cov", cov, COVARIANCES)
-    X = as_training_matrix(X)
-    y, weights = as_target(y, weights, len(X))
+    X, y, weights = as_training_data(X, y, weights)
     loss = as_loss(loss, X.dtype)
     if isinstance(loss, PiecewiseLinear):
         raise ValueError(

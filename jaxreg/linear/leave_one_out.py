@@ -9,7 +9,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import cholesky, dot
 from jaxreg._numerics.compiling import ONE_CORE, compiled
-from jaxreg._numerics.inputs import as_float, as_target, as_training_matrix
+from jaxreg._numerics.inputs import as_float, as_training_data
 from jaxreg._numerics.penalty import Penalty
 from jaxreg.linear.fitting import make_penalty
 from jaxreg.linear.rows import Chunk, DeviceRows
@@ -41,9 +41,8 @@ def ridge_loo(
     `l2` lists penalties as in `linear.fit`. The total penalty, l2 * sum(w), stays fixed when a row
     is left out.
     """
-    X = as_training_matrix(X)
-    data = Chunk(X, *as_target(y, weights, len(X)))
-    data = data._replace(Y=data.Y[:, None])
+    X, y, weights = as_training_data(X, y, weights)
+    data = Chunk(X, y[:, None], weights)
     unit = make_penalty(X, None, 1 if penalty_factor is None else penalty_factor, None)
     data, unit, l2 = lax.stop_gradient((data, unit, jnp.atleast_1d(as_float(l2, "l2"))))
     problem = problem_of(DeviceRows(*data), intercept)

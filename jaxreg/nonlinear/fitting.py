@@ -14,8 +14,7 @@ from jaxreg._numerics.compiling import compiled, is_outermost
 from jaxreg._numerics.inputs import (
     as_float,
     as_scale,
-    as_target,
-    as_training_matrix,
+    as_training_data,
     in_one_dtype,
     is_on_host,
     is_traced,
@@ -68,8 +67,7 @@ def fit(
         optimizer: An optax optimiser, in place of Levenberg-Marquardt. With `batch_size`, each
             step sees that many rows, drawn by `key`.
     """
-    X = as_training_matrix(X)
-    y, weights = as_target(y, weights, len(X))
+    X, y, weights = as_training_data(X, y, weights)
     if max_iter is None:
         max_iter = default_max_iter(optimizer)
     layout = parameters.layout_of(init)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.inputs import as_model_data, as_model_input, as_target, refuse_misaligned
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg.selection.validation import squared_error
@@ -29,8 +29,8 @@ def influence(
     With `y_new` it is the gradient of the mean squared error, and a positive effect marks a row
     that does harm.
     """
-    X, X_new = as_model_input(X), as_model_input(X_new)
-    y, weights = as_target(y, weights, X.shape[0])
+    refuse_misaligned(X_new=X_new, y_new=y_new)
+    (X, y, weights), X_new = as_model_data(X, y, weights), as_model_input(X_new)
 
     def measure(weights: Array) -> tuple[Array, Array]:
         model = fit(X, y, weights=weights)

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import either
-from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.inputs import as_model_data
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import fold_numbers
@@ -59,8 +59,7 @@ def tune(
 
     if not isinstance(n_steps, int) or n_steps < 1:
         raise ValueError(f"n_steps={n_steps!r} is invalid. Give a positive integer.")
-    X = as_model_input(X)
-    y, weights = as_target(y, weights, X.shape[0])
+    X, y, weights = as_model_data(X, y, weights)
     folds, n_folds = fold_numbers(folds, len(y), n_folds)
     optimizer = optax.with_extra_args_support(optax.adam(0.1) if optimizer is None else optimizer)
     settings = jax.tree.map(lambda value: jnp.asarray(value, y.dtype), settings)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.indexing import arange
-from jaxreg._numerics.inputs import as_model_input, as_target
+from jaxreg._numerics.inputs import as_model_data
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import fold_numbers
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
@@ -35,8 +35,7 @@ def cross_validate(
 
     `folds` holds a fold number per row. If it is traced, pass `n_folds` too.
     """
-    X = as_model_input(X)
-    y, weights = as_target(y, weights, X.shape[0])
+    X, y, weights = as_model_data(X, y, weights)
     folds, n_folds = fold_numbers(folds, len(y), n_folds)
 
     def add_fold(predictions: Array, number: Array) -> tuple[Array, Array]:

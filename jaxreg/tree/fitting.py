@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import round_up, take
-from jaxreg._numerics.inputs import as_target, check_choice, is_traced
+from jaxreg._numerics.inputs import as_target, check_choice, is_traced, refuse_misaligned
 from jaxreg._numerics.loops import discrete
 from jaxreg._numerics.precision import binary_scale, sum_tolerance, weighted_deviation
 from jaxreg._numerics.sharding import Peers, mesh_of
@@ -87,6 +87,7 @@ def fit(
     """
     check_choice("missing", missing, MISSING_RULES)
     check_choice("order_levels", order_levels, ("node", "tree"))
+    refuse_misaligned(X=X, y=y, weights=weights)
     bins = as_binned(X, weights, n_levels, max_bins)
     y, weights = as_target(y, weights, bins.shape[0])
     limits = make_limits(cp, max_depth, min_samples_split, min_samples_leaf)

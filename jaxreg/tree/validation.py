@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, take
-from jaxreg._numerics.inputs import as_target, check_choice
+from jaxreg._numerics.inputs import as_target, check_choice, refuse_misaligned
 from jaxreg._numerics.loops import discrete
 from jaxreg._numerics.precision import weighted_deviation
 from jaxreg._numerics.records import Record
@@ -98,6 +98,7 @@ def cross_validate_pruning(
     `folds` holds a fold number per row; `n_folds` is needed if it is traced. Other settings go to
     `tree.fit`. `tree.prune(table.best_cp())` is the tree of the one-standard-error rule.
     """
+    refuse_misaligned(X=X, y=y, weights=weights)
     bins = fitting.as_binned(X, weights, n_levels, max_bins)
     y, weights = as_target(y, weights, bins.shape[0])
     folds, n_folds = fold_numbers(folds, len(y), n_folds)
