@@ -212,3 +212,10 @@ def test_sums_lose_no_digits_to_an_almost_exact_fit_or_to_collinearity():
         y = design @ [1, 2, 3] + size * noise
         expected = sm.OLS(y, sm.add_constant(design)).fit().bse
         assert_allclose(LinearRegression().fit(design, y).summary().se, expected, rtol=1e-6)
+
+
+def test_rejected_rows_do_not_vouch_for_a_slope():
+    x, y = X[:, :1].copy(), Y
+    x[:2, 0] = 100, 120
+    found, expected = (RobustRegression("bisquare").fit(x[k:], y[k:]).summary() for k in (0, 2))
+    assert_allclose(found.se, expected.se, rtol=0.05)

@@ -14,7 +14,7 @@ from jaxreg import kernel
 from jaxreg.estimators import Bagging, KernelRegression, Loess
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.estimators.SparseWindowWarning")
-RELEASED = Path(__file__).parent / "reference" / "format-1-smoothers"
+RELEASED = Path(__file__).parent / "saved" / "every-answer" / "format-1-smoothers"
 k = np.arange(40)
 X = np.column_stack([k * 0.618 % 3, k * 0.277 % 2])
 Y = np.sin(2 * X[:, 0]) + X[:, 1] + np.cos(k * k) / 4

@@ -40,9 +40,9 @@ def holds(path, value):
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_released_files_answer_every_method_as_they_did(name, path):
-    expected = np.load(FOLDER / "trees-1" / f"{name}.answers")
+    expected = np.load(FOLDER / "every-answer" / "format-1-trees" / f"{name}.answers")
     with jax.enable_x64(name.startswith("core")):
-        model = jaxreg.load(FOLDER / "trees-1" / f"{name}.model")
+        model = jaxreg.load(FOLDER / "every-answer" / "format-1-trees" / f"{name}.model")
         for copy in (model, reloaded(model, path, rows=True)):
             found = answers(copy)
             assert found.keys() == set(expected)

@@ -99,14 +99,15 @@ def rare_effect(kind):
 )
 def test_what_is_rarer_than_a_bin_is_found_as_by_exact_cart(kind):
     training, X, y = rare_effect(kind)
-    exact = DecisionTreeRegressor(
-        min_samples_split=20, min_samples_leaf=7, ccp_alpha=1e-3 * training[1].var()
+    # Noise decides how many rows the first split, also an exact one, leaves beside the island. If
+    # they are fewer than a leaf needs, no bins can help.
+    limits = {"min_samples_split": 20, "min_samples_leaf": 1 if kind == "island" else 7}
+    exact = DecisionTreeRegressor(**limits, ccp_alpha=1e-3 * training[1].var())
+    models = [RegressionTree(1e-3, **limits, max_bins=bins) for bins in ("auto", 256)]
+    *ours, peer = (
+        root_mean_squared_error(y, model.fit(*training).predict(X)) for model in (*models, exact)
     )
-    ours, peer = (
-        root_mean_squared_error(y, model.fit(*training).predict(X))
-        for model in (RegressionTree(1e-3), exact)
-    )
-    assert ours < 1.1 * peer
+    assert max(ours) < 1.1 * peer
 
 
 @pytest.mark.exhaustive
@@ -148,3 +149,10 @@ def test_32_bit_mode_refuses_what_it_would_collapse(x):
 def test_32_bit_mode_does_not_wrap_integers():
     x = 3_000_000_000 * np.arange(5)
     assert_array_equal(tree.bin(x[:, None]).X[:, 0], x.astype(np.float32))
+
+
+def test_one_tree_finds_a_step_that_nothing_in_x_marks():
+    rng = np.random.default_rng(0)
+    x, edge = rng.normal(size=(20_000, 1)), 2.33  # near the 99th percentile
+    model = RegressionTree().fit(x, 50 * (x[:, 0] > edge) + rng.normal(size=20_000))
+    assert np.mean((model.predict(x) > 25) != (x[:, 0] > edge)) < 2e-4

@@ -168,3 +168,16 @@ def test_products_have_the_highest_precision_unless_they_ask():
     coarse = trace(lambda u: square(u, precision="default"), ((),), np.float32, "")
     assert precisions(lambda X, y: coarse.elementwise(y)) == {"DEFAULT"}
     assert jax.config.jax_default_matmul_precision is None
+
+
+def test_a_metric_that_looks_up_a_code_beyond_its_table():
+    places, codes = jnp.array([0.0, 1.0, 3.0]), (np.arange(30.0) % 3)[:, None]
+
+    def apart(a, b):
+        return jnp.abs(places[a[0].astype(int)] - places[b[0].astype(int)])
+
+    model = KernelRegression(bandwidth=1.0, degree=0, metric=apart)
+    with pytest.raises(IndexError, match="at row 2 an index"):
+        model.fit(codes + 1, codes[:, 0])
+    with pytest.raises(ValueError, match="NaN at row 1"):
+        model.fit(codes, codes[:, 0]).predict([[2], [3]])

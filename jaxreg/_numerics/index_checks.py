@@ -33,7 +33,7 @@ def is_unguarded_read(step: Any) -> bool:
         return False
     calls = step.source_info.traceback.raw_frames()[0]
     within_jax = takewhile(lambda code: code.co_filename.startswith(_JAX_FOLDER), calls)
-    return any(code.co_name == "_getitem" for code in list(within_jax)[-3:])
+    return any(code.co_name in ("_getitem", "__getitem__") for code in list(within_jax)[-3:])
 
 
 def has_unguarded_reads(jaxpr: Any) -> bool:

@@ -58,12 +58,8 @@ class Peers(NamedTuple):
     exist: bool
 
     @staticmethod
-    def here() -> "Peers":
-        return Peers(ROWS in jax.sharding.get_abstract_mesh().manual_axes)
-
-    @staticmethod
     def over(mesh: Any) -> "Peers":
-        """Inside `on_shards` with this mesh. Unlike `here`, it ignores a caller's `shard_map`."""
+        """Inside `on_shards` with this mesh. It ignores a caller's own `shard_map`."""
         return Peers(mesh is not None)
 
     @property

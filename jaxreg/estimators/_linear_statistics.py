@@ -1,19 +1,21 @@
 """Where a linear estimator's statistics come from: its rows, sums taken in the fit, or a file."""
 
+import zlib
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.estimators._host_rows import HostRows
-from jaxreg.estimators._kept_rows import KeptMatrix, NeedsRowsError, checksum
+from jaxreg.estimators._kept_rows import NeedsRowsError
 from jaxreg.estimators._runtime import in_float64, raise_on_failure, to_numpy
 from jaxreg.linear import Inference, LinearFit, inference, sufficient
 from jaxreg.linear.scaling import Problem
 from jaxreg.linear.sufficient import Sufficient
 from jaxreg.losses import Loss
+
+_COPIED_BYTES = 1 << 23
 
 
 @dataclass
@@ -23,10 +25,11 @@ class Statistics:
     fit: LinearFit  # of one target
     loss: Loss
     intercept: bool
-    kept: tuple[KeptMatrix, np.ndarray, np.ndarray] | None = None  # X, (rows, 1) y and weights
+    kept: HostRows | None = None
+    fingerprint: list[int] | None = None  # of a kept X that is shared with the user
+    sums: Sufficient | None = None
     by_covariance: dict[str, Inference] = field(default_factory=dict)
     known_singular_values: np.ndarray | None = None
-    sums: Sufficient | None = None
 
     def keep(self, rows: HostRows, is_own: bool, problem: Problem | None) -> None:
         """Keep `rows`. A large X stays the user's, so what must outlast an edit is summed now.
@@ -35,19 +38,33 @@ class Statistics:
             is_own: Whether no one else holds X.
             problem: The rows' least-squares problem, if the fit has it at hand.
         """
-        Y, weights = rows.Y.copy(), rows.weights.copy()
-        if is_own or not KeptMatrix.would_share(rows.X):
-            self.kept = KeptMatrix(rows.X, is_own), Y, weights
-            return
-        problem = problem or rows.problem(self.intercept)
-        self.sums = to_numpy(sufficient.of_rows(rows, problem, self.fit, self.loss))
-        fingerprint = partial(_fingerprint, Y, weights, self.intercept)
-        self.kept = KeptMatrix(rows.X, False, fingerprint, fingerprint(rows.X, problem)), Y, weights
+        is_shared = not is_own and rows.X.nbytes > _COPIED_BYTES
+        X = rows.X if is_own or is_shared else rows.X.copy()
+        self.kept = HostRows(X, rows.Y.copy(), rows.weights.copy())
+        if is_shared:
+            problem = problem or rows.problem(self.intercept)
+            self.sums = to_numpy(sufficient.of_rows(rows, problem, self.fit, self.loss))
+            self.fingerprint = _fingerprint(rows, problem)
 
     def rows(self, what: str) -> HostRows:
+        """The training rows, or an error that says that `what` needs them."""
         if self.kept is None:
             raise NeedsRowsError(what)
-        return HostRows(self.kept[0].values, *self.kept[1:])
+        if self._is_edited():
+            raise ValueError(
+                f"X was changed in place after the fit. {what} needs it, so fit again."
+            )
+        return self.kept
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has its own copy of X, and another machine may round the sums otherwise."""
+        return vars(self) | {"fingerprint": None, "kept": None if self._is_edited() else self.kept}
+
+    @in_float64
+    def _is_edited(self) -> bool:
+        if self.kept is None or self.fingerprint is None:
+            return False
+        return self.fingerprint != _fingerprint(self.kept, self.kept.problem(self.intercept))
 
     def inference(self, cov: str) -> Inference:
         """Without the results that have one value per row."""
@@ -74,9 +91,8 @@ class Statistics:
         if self.known_singular_values is None:
             scaling, triangle, _ = self._sums()
             factor = triangle * scaling.spread[:-1] * scaling.weight**0.5
-            assert self.kept is not None
             values = np.linalg.svd(np.asarray(factor), compute_uv=False)
-            self.known_singular_values = values[: len(self.kept[1])]
+            self.known_singular_values = values[: self.kept.n_rows if self.kept else None]
         return self.known_singular_values
 
     def _sums(self) -> Sufficient:
@@ -87,14 +103,11 @@ class Statistics:
         return self.sums
 
 
-@in_float64
-def _fingerprint(
-    Y: np.ndarray, weights: np.ndarray, intercept: bool, X: np.ndarray, problem: Any = None
-) -> list[Any]:
-    """The means and products of the columns, which a fit has anyway and which any edit moves.
+def _fingerprint(rows: HostRows, problem: Problem) -> list[int]:
+    """Checksums of the columns' means and products, which a fit has anyway and an edit moves.
 
-    They are summed in a fixed order, so the same X gives the same bits. They skip rows of weight 0.
+    Those are summed in a fixed order, so the same X gives the same bits. They skip rows of weight
+    0, which are added here.
     """
-    problem = problem or HostRows(X, Y, weights).problem(intercept)
-    sums = (np.atleast_2d(values) for values in jax.tree.leaves(to_numpy(problem)))
-    return [*map(checksum, sums), checksum(X[weights == 0])]
+    parts = *jax.tree.leaves(to_numpy(problem)), rows.X[rows.weights == 0]
+    return [zlib.crc32(np.ravel(values).data) for values in parts]

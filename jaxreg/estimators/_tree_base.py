@@ -44,7 +44,7 @@ class TreeRegressor(Regressor):
         has_levels = self._columns.named and any(unordered_levels(self._columns))
         return matrix, _has_gaps(self._columns, matrix) or has_levels
 
-    def _sample(self, training: Training) -> Sample:
+    def _sample(self, training: Training, max_bins: MaxBins) -> Sample:
         check_choice("missing", self.missing, fitting.MISSING_RULES)
         has_gaps = _has_gaps(training.columns, training.X)
         n_levels = unordered_levels(training.columns)
@@ -58,7 +58,7 @@ class TreeRegressor(Regressor):
             padded(values, size) for values in (training.X, training.y, training.weights)
         )
         used = aligned_copy(training.weights > 0, size)
-        return Sample(binning.bin_checked(X, used, n_levels, self.max_bins, has_gaps), y, weights)
+        return Sample(binning.bin_checked(X, used, n_levels, max_bins, has_gaps), y, weights)
 
 
 def unordered_levels(columns: Columns) -> tuple[int, ...]:

@@ -148,7 +148,7 @@ class BaggedTrees(TreeRegressor):
             f"{n_trees:,} trees on {n_rows:,} rows",
             "Lower n_estimators or max_depth, or raise min_samples_leaf.",
         )
-        sample = self._sample(training)
+        sample = self._sample(training, self.max_bins)
         plan = fitting.make_plan(
             sample.bins, limits, max_features=self.max_features, order_levels="tree"
         )

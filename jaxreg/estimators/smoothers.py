@@ -117,6 +117,11 @@ class _Smoothing(NumericRegressor):
         smoother = self._ready.with_copies if with_variance else fit.smoother
         found = run(smoother, X[is_new], Copies.none(is_new.sum()), with_variance)
         found = Local(*(values[place] for values in found))
+        if np.isnan(found.value).any():
+            raise ValueError(
+                f"The metric or the kernel gives NaN at row {np.argmax(np.isnan(found.value))} of "
+                "X, as for an index out of bounds. Correct the row or the function."
+            )
         _warn_of_fallbacks(found, self._fit.smoother.degree)
         return found
 

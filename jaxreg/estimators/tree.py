@@ -13,7 +13,7 @@ from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_fa
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
 from jaxreg.estimators._warnings import warn
 from jaxreg.tree import CpTable, Tree, cp_table, fitting
-from jaxreg.tree.binning import MaxBins
+from jaxreg.tree.binning import MaxBins, for_one_tree
 from jaxreg.tree.fitting import Grown, Limits, Missing
 from jaxreg.tree.growth import Plan
 from jaxreg.tree.routing import Queries
@@ -150,7 +150,8 @@ class RegressionTree(SingleTree):
         min_samples_split: The fewest rows in a node that is split.
         min_samples_leaf: The fewest rows in a leaf. None means round(min_samples_split / 3).
         max_depth: The root has depth 0. None sets no limit.
-        max_bins: None gives exact CART. "auto" does up to 4,096 rows, and uses 256 bins above.
+        max_bins: None gives exact CART. "auto" does up to 4,096 rows. Above, it uses 2,048 bins
+            while X has at most 262,144 values, and then 256.
         missing: Where a gap or a level goes at a node that never saw one: by "surrogate" splits,
             with the "majority", or nowhere ("stop").
     """
@@ -179,7 +180,7 @@ class RegressionTree(SingleTree):
             self.cp, self.max_depth, self.min_samples_split, self.min_samples_leaf
         )
         training = self._check_training(X, y, sample_weight)
-        sample = self._sample(training)
+        sample = self._sample(training, for_one_tree(self.max_bins))
         plan = fitting.make_plan(sample.bins, limits)
         self._keep(self._grow(sample, limits, plan), sample, plan)
         self._remember(training.columns)

@@ -17,7 +17,7 @@ from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators._tree_base import Sample, checked_limits
 from jaxreg.estimators.tree import SingleTree, table_frame
 from jaxreg.tree import CpTable, Tree, fitting, validation
-from jaxreg.tree.binning import MaxBins
+from jaxreg.tree.binning import MaxBins, for_one_tree
 from jaxreg.tree.fitting import Grown, Limits, Missing
 from jaxreg.tree.growth import Plan
 from jaxreg.tree.validation import Fold
@@ -81,7 +81,7 @@ class RegressionTreeCV(SingleTree):
         grid = [checked_limits(self.cp, depth, split, leaf) for split, leaf, depth in settings]
         training = self._check_training(X, y, sample_weight, groups)
         splits = make_splits(self.cv, self.random_state, *training[1:])
-        sample = self._sample(training)
+        sample = self._sample(training, for_one_tree(self.max_bins))
         plan = fitting.make_plan(sample.bins, _loosest(grid))
         cells = self._cross_validate(sample, splits, grid, plan)
         summary = pd.DataFrame(

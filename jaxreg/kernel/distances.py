@@ -14,6 +14,8 @@ from jaxreg._numerics.tracing import Traced, trace
 
 _MOST_UNROLLED_COLUMNS = 32
 
+CONTRACT = "The metric must map two rows to their distance"
+
 
 class Metric(eqx.Module):
     def __call__(self, a: Any, b: Any) -> Array:
@@ -75,8 +77,7 @@ BY_NAME: dict[str, Metric] = {"euclidean": euclidean, "manhattan": manhattan}
 def as_metric(metric: Callable[[Array, Array], Array], n_columns: int, dtype: Any) -> Metric:
     if isinstance(metric, Metric):
         return metric
-    contract = "The metric must map two rows to their distance"
-    return OwnMetric(trace(metric, ((n_columns,), (n_columns,)), dtype, contract))
+    return OwnMetric(trace(metric, ((n_columns,), (n_columns,)), dtype, CONTRACT))
 
 
 def pairwise(symmetric: Callable[[Array, Array], Array], rows: Array, queries: Array) -> Array:

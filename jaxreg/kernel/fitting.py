@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
@@ -23,6 +24,7 @@ from jaxreg._numerics.medians import lowest_reaching
 from jaxreg._numerics.precision import binary_scale, weighted_deviation
 from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
+from jaxreg._numerics.tracing import check_computed_indices
 from jaxreg.kernel import bandwidths, copies, distances, kernels, polynomial, robustness, shards
 from jaxreg.kernel import table as tables
 from jaxreg.kernel.distances import Metric, Norm
@@ -78,6 +80,8 @@ def fit(
     table, status = _table(X, y, weights, degree)
     dtype, p = table.y.dtype, table.X.shape[1]
     kernel, metric = kernels.as_kernel(kernel, dtype), distances.as_metric(metric, p, dtype)
+    if isinstance(metric, distances.OwnMetric) and np.ndim(bandwidth) == 0:
+        _check_indices(metric, X, y, weights)
 
     free = Restraint.none(dtype)
 
@@ -151,6 +155,13 @@ def _robustness(rule: Any, n_passes: Any, *, leave_out: bool) -> Robustness | No
         if rule is None or n_passes == 0
         else Robustness(rule, None if n_passes is None else int(n_passes), leave_out)
     )
+
+
+def _check_indices(metric: distances.OwnMetric, X: Any, y: Any, weights: Any) -> None:
+    """Refuse a row at which the metric looks up an entry that does not exist."""
+    if metric.function.program.has_computed_indices:
+        X, _, weights = in_one_dtype(*as_training_data(X, y, weights))
+        check_computed_indices(metric.function, X, X, weights, distances.CONTRACT)
 
 
 def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:

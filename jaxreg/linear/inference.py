@@ -10,6 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import block_diag
 
 from jaxreg._numerics.algebra import cross_products, dot
 from jaxreg._numerics.chunks import added
@@ -159,7 +160,7 @@ def _from_rows(
     rows, p = DeviceRows(X, y[:, None], weights), X.shape[1]
     scaling = scaling_of(rows.whole(), rows.frame(), intercept)
     triangle = direct.triangle(rows, scaling)[:, :p]
-    known = Sufficient(scaling, triangle, residual_sums(rows.whole(), fit, loss))
+    known = Sufficient(scaling, triangle, residual_sums(rows.whole(), scaling, fit, loss))
     found = _spectrum(known)
     if sandwich is None:
         root = _classical_root(known, found, loss, intercept)
@@ -215,7 +216,22 @@ def _classical_root(known: Sufficient, found: Spectrum, loss: Loss, intercept: A
         mean = sums.curvature / total
         variation = (sums.squared_curvature / total / mean**2 - 1) / (sums.n_rows - 1)
         size *= (1 + (found.rank + intercept) * variation) / mean
-    return size * jnp.eye(len(found.inverse) + 1, dtype=size.dtype)
+    if sums.rejected is None:
+        return size * jnp.eye(len(found.inverse) + 1, dtype=size.dtype)
+    return size * _without_rejected_rows(sums.rejected / total, found, intercept)
+
+
+def _without_rejected_rows(rejected: Array, found: Spectrum, intercept: Any) -> Array:
+    """Widen the directions whose information comes from rows that the loss has rejected.
+
+    R's formula takes the rejected rows to be spread like the others. One with a mistyped x can
+    hold nearly all of X'X, and would then vouch for a slope in which it has no say. A direction
+    that keeps a quarter of its due stays as in R, and one that keeps an eighth is corrected fully.
+    """
+    whiten = block_diag(jnp.ones((1, 1), rejected.dtype) * intercept, found.right * found.inverse)
+    lost, directions = jnp.linalg.eigh(dot(whiten.T, dot(rejected, whiten)))
+    kept = jnp.maximum(1 - lost, jnp.finfo(lost.dtype).eps) / (1 - rejected[0, 0])
+    return directions / jnp.sqrt(jnp.minimum(jnp.maximum(kept, 7 * kept - 0.75), 1))
 
 
 @compiled

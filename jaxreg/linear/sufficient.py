@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxreg._numerics.algebra import branch, cholesky, dot
+from jaxreg._numerics.algebra import branch, cholesky, cross_products, dot
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import compiled
 from jaxreg.linear import direct
@@ -18,6 +18,7 @@ from jaxreg.losses import Loss, Squared
 
 # Working from the Gram matrix may magnify rounding by this much, which leaves ten digits.
 _MOST_MAGNIFICATION = 1e6
+_REJECTED = 0.01  # a robustness weight so low that the row has no say in the fit
 
 
 class ResidualSums(NamedTuple):
@@ -30,6 +31,9 @@ class ResidualSums(NamedTuple):
     curvature: Any  # of w psi'(r / s)
     squared_curvature: Any
     zeros: Any  # of w [y = 0], which only a robust fit needs
+    rejected: (
+        Any  # for a loss that redescends: of w z z' over the rows it rejects, z = [1, scaled x]
+    )
 
 
 class Sufficient(NamedTuple):
@@ -44,13 +48,19 @@ def score(residuals: Array, scale: Any, loss: Loss) -> Array:
 
 
 @compiled
-def residual_sums(chunk: Chunk, fit: LinearFit, loss: Loss) -> ResidualSums:
+def residual_sums(chunk: Chunk, scaling: Scaling, fit: LinearFit, loss: Loss) -> ResidualSums:
     """Those of a fit with one target."""
     weights = chunk.weights
     r = jnp.where(weights > 0, chunk.Y[:, 0] - fit.at(chunk.X), 0)
     curvature = loss.curvature(r / fit.scale)
     terms = r**2, score(r, fit.scale, loss) ** 2, curvature, curvature**2, chunk.Y[:, 0] == 0
-    return ResidualSums(*_counts(weights), *(jnp.sum(weights * term) for term in terms))
+    rejected = None
+    if loss.redescends(r.dtype):
+        u = r / fit.scale
+        is_rejected = jnp.abs(loss.slope(u)) < _REJECTED * loss.curvature(0 * u) * jnp.abs(u)
+        rows = jnp.column_stack([jnp.ones_like(r), scaling.scaled(chunk)[:, :-1]])
+        rejected = cross_products(rows * jnp.sqrt(weights * is_rejected)[:, None])
+    return ResidualSums(*_counts(weights), *(jnp.sum(weights * term) for term in terms), rejected)
 
 
 def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Sufficient:
@@ -61,7 +71,7 @@ def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Suffici
         return direct.triangle(rows, scaling)[:, :p]
 
     def by_residuals() -> ResidualSums:
-        return rows.reduce(residual_sums, added, fit, loss)
+        return rows.reduce(residual_sums, added, scaling, fit, loss)
 
     if problem.design is not None:
         return Sufficient(scaling, direct.triangle_of(problem.design)[:, :p], by_residuals())
@@ -69,7 +79,7 @@ def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Suffici
 
     def by_gram() -> ResidualSums:
         total = scaling.weight
-        return ResidualSums(*_counts(rows.weights), rss, rss, total, total, np.nan)
+        return ResidualSums(*_counts(rows.weights), rss, rss, total, total, np.nan, None)
 
     return Sufficient(
         scaling,

@@ -38,6 +38,8 @@ from jaxreg.tree.layout import STRIP, Layout, make_layout
 MaxBins = int | Literal["auto"] | None
 EXACT_UP_TO_ROWS = 4096
 AUTO_BINS = 256
+_FINE_BINS, _FINE_UP_TO_VALUES = 2048, 1 << 18
+_AUTO_FOR_ONE_TREE: Any = "auto, for one tree"
 _CACHED_CODES = 1 << 19
 
 
@@ -95,11 +97,20 @@ def bin(
     return bin_checked(X, used, levels, max_bins, _may_have_gaps(X))
 
 
+def for_one_tree(max_bins: MaxBins) -> MaxBins:
+    """Let "auto" take 2,048 bins while X has at most 262,144 values.
+
+    A sharp step in y is missed by up to half a bin. For one tree on such a table, finer bins cost
+    milliseconds.
+    """
+    return _AUTO_FOR_ONE_TREE if max_bins == "auto" else max_bins
+
+
 def bin_checked(
     X: Any, used: Any, levels: tuple[int, ...], max_bins: MaxBins, has_gaps: bool
 ) -> Binned:
     n_rows, n_columns = X.shape
-    limit = _bin_limit(max_bins, n_rows if is_traced(used) else _count(used), n_rows)
+    limit = _bin_limit(max_bins, n_rows if is_traced(used) else _count(used), X.shape)
     numeric = np.flatnonzero(np.array(levels) == 0)
     edges = find_edges(X, used, numeric, limit)
     n_bins = np.zeros(n_columns, int)
@@ -146,9 +157,12 @@ def _checked_levels(n_levels: Sequence[int | None] | None, n_columns: int) -> tu
     return levels
 
 
-def _bin_limit(max_bins: MaxBins, n_used: int, n_rows: int) -> int:
-    if max_bins == "auto":
-        return min(n_rows, EXACT_UP_TO_ROWS if n_used <= EXACT_UP_TO_ROWS else AUTO_BINS)
+def _bin_limit(max_bins: MaxBins, n_used: int, shape: tuple[int, ...]) -> int:
+    n_rows, n_columns = shape
+    if max_bins in ("auto", _AUTO_FOR_ONE_TREE):
+        is_fine = max_bins != "auto" and n_used * n_columns <= _FINE_UP_TO_VALUES
+        limit = _FINE_BINS if is_fine else AUTO_BINS
+        return min(n_rows, EXACT_UP_TO_ROWS if n_used <= EXACT_UP_TO_ROWS else limit)
     if max_bins is None:
         return n_rows
     if not isinstance(max_bins, Integral) or max_bins < 2:

@@ -118,6 +118,7 @@ def as_binned(
     X: Any, weights: Any, n_levels: Sequence[int | None] | None, max_bins: MaxBins
 ) -> Binned:
     if not isinstance(X, Binned):
+        max_bins = binning.for_one_tree(max_bins)
         return binning.bin(X, weights=weights, n_levels=n_levels, max_bins=max_bins)
     if n_levels is not None or max_bins != "auto":
         raise ValueError("X is already binned. Pass n_levels and max_bins to tree.bin.")

@@ -66,7 +66,7 @@ class Tree(Record):
 
     def predict(self, X: Any, where: Array | None = None) -> Array:
         """The mean of each row's node. A boolean `where` skips rows, which get the root's."""
-        return take(self.mean, self.apply(X, where))
+        return take(jnp.asarray(self.mean), self.apply(X, where))
 
     def prune(self, cp: Any, *, min_samples_split: Any = 0, max_depth: Any = None) -> "Tree":
         """The subtree that minimises SSE + cp * (root SSE) * leaves within the given limits."""

@@ -1,7 +1,6 @@
 """Linear models: coefficients, their covariances, and the curve that chose a penalty."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -67,7 +66,7 @@ def _write_with_inference(model: Any, writer: Any) -> Document:
     if known is None:
         return document | {"statistics": None}
     # A wide fit has no degrees of freedom left, so its covariances would be vast tables of NaN.
-    if known.kept is not None and not is_wide((len(known.kept[1]), len(known.fit.coef))):
+    if known.kept is not None and not is_wide(known.kept.shape):
         # What fails, as after an edit of X, gives its error again when the loaded model is asked.
         with suppress(ValueError):
             for cov in COVARIANCES:
@@ -85,7 +84,7 @@ def _write_with_inference(model: Any, writer: Any) -> Document:
 
 
 def _restore_with_inference(model: Any, document: Document) -> None:
-    from jaxreg.estimators._kept_rows import KeptMatrix
+    from jaxreg.estimators._host_rows import HostRows
     from jaxreg.estimators._linear_statistics import Statistics
 
     _restore({}, model, document)
@@ -100,8 +99,7 @@ def _restore_with_inference(model: Any, document: Document) -> None:
         known_singular_values=saved["singular values"],
     )
     if rows := saved["rows"]:
-        kept = KeptMatrix(rows["X"], is_own=True), rows["y"][:, None], rows["weights"]
-        known = replace(known, kept=kept)
+        known.kept = HostRows(rows["X"], rows["y"][:, None], rows["weights"])
     model._statistics = known
 
 
