@@ -1,4 +1,4 @@
-"""The trees in `saved/every-answer/format-1-trees`: files of format 1, beside the answers that they gave then."""
+"""The trees in `saved/every-answer/format-1-trees`, beside the answers that they gave then."""
 
 from functools import partial
 

@@ -60,7 +60,10 @@ def residual_sums(chunk: Chunk, scaling: Scaling, fit: LinearFit, loss: Loss) ->
         is_rejected = jnp.abs(loss.slope(u)) < _REJECTED * loss.curvature(0 * u) * jnp.abs(u)
         rows = jnp.column_stack([jnp.ones_like(r), scaling.scaled(chunk)[:, :-1]])
         rejected = cross_products(rows * jnp.sqrt(weights * is_rejected)[:, None])
-    return ResidualSums(*_counts(weights), *(jnp.sum(weights * term) for term in terms), rejected)
+    squares, scores, curvatures, squared_curvatures, zeros = (jnp.sum(weights * a) for a in terms)
+    return ResidualSums(
+        *_counts(weights), squares, scores, curvatures, squared_curvatures, zeros, rejected
+    )
 
 
 def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Sufficient:
