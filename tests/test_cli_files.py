@@ -86,6 +86,11 @@ def test_any_label_comes_back_as_pandas_wrote_it(prepared, separator):
     assert columns(data) == table.replace("\nlate", "late").to_dict("list")
 
 
+def test_an_address_of_two_lines_is_one_field(prepared):
+    table = pd.DataFrame(COLUMNS).assign(town="Flat 2, Mill Lane\nLeeds, England")
+    assert columns(prepared(table.to_csv(index=False))) == table.to_dict("list")
+
+
 @pytest.mark.parametrize(
     "towns",
     [

@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 
 from jaxreg.cli import header
 from jaxreg.cli.source import GAP_WORDS, Dialect, Table, counted
+from jaxreg.estimators._labels import NUMBER_LIKE
 
 _SEPARATORS = ",", ";", "\t", "|"
 _BYTE_ORDER_MARKS = {
@@ -158,7 +159,13 @@ class _Rows:
         are_rows = [width > 1 and len(self._split(k)) == width for k in spanned]
         if '"' in own:
             return len(fields) != width or any(are_rows)
-        return bool(are_rows) and all(are_rows)
+        if not (are_rows and all(are_rows)):
+            return False
+        # The lines of an address may have as many commas as a row, but no numbers where rows do.
+        numeric = [j for j, field in enumerate(fields[:width]) if NUMBER_LIKE.fullmatch(field)]
+        lines = [self._split(k) for k in range(start, end) if self._lines[k].strip()]
+        n_alike = sum(all(_may_be_number(line[j]) for j in numeric) for line in lines)
+        return 2 * n_alike > len(lines)
 
     def _split(self, start: int) -> list[str]:
         """A line's fields, if quotes meant nothing."""
@@ -190,6 +197,10 @@ class _Rows:
             for wording, numbers in wordings.items()
             if numbers
         ]
+
+
+def _may_be_number(field: str) -> bool:
+    return field in ("", *GAP_WORDS) or bool(NUMBER_LIKE.fullmatch(field))
 
 
 def _unquoted(field: str) -> str:
