@@ -23,6 +23,7 @@ from jaxreg.estimators import (
     KernelRegression,
     LinearRegression,
     Ridge,
+    RidgeCV,
     Stacking,
     UnseenLevelWarning,
 )
@@ -179,3 +180,14 @@ def test_the_settings_of_a_stacks_members_can_be_searched():
     assert np.ptp(search.cv_results_["mean_test_score"]) > 0.5
     model.set_params(DummyRegressor=Ridge(), DummyRegressor__alpha=7)
     assert [member.alpha for member in model.fit(X, Y).estimators_] == [1, 7]
+
+
+def test_a_wrapper_that_asked_for_no_metadata_can_be_bagged():
+    with sklearn.config_context(enable_metadata_routing=True):
+        for member in (
+            make_pipeline(FunctionTransformer(), RidgeCV([1])),
+            GridSearchCV(Ridge(), {}),
+        ):
+            found = Bagging(member, 2, 0).fit(X, Y, groups=np.arange(200) // 2).predict(X)
+            expected = Bagging(Ridge(), 2, 0).fit(X, Y, groups=np.arange(200) // 2).predict(X)
+            assert_allclose(found, expected)

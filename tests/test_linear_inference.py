@@ -16,7 +16,9 @@ from sklearn.base import clone
 import jaxreg
 from jaxreg import Status, linear
 from jaxreg.estimators import (
+    KernelRegression,
     LinearRegression,
+    Loess,
     NonlinearRegression,
     QuantileRegression,
     RankWarning,
@@ -219,3 +221,13 @@ def test_rejected_rows_do_not_vouch_for_a_slope():
     x[:2, 0] = 100, 120
     found, expected = (RobustRegression("bisquare").fit(x[k:], y[k:]).summary() for k in (0, 2))
     assert_allclose(found.se, expected.se, rtol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("level", [0, 40])
+def test_a_scale_that_collapses_slowly_is_named_too(level):
+    smoothers = [KernelRegression(bandwidth=9.0, robust="bisquare"), Loess(1, 1, 3)]
+    y = level + np.where(np.arange(120) % 10 < 8, 0, np.abs(Y))
+    for model in (RobustRegression(max_iter=15), *smoothers):
+        with pytest.raises(ValueError, match="scale has collapsed"):
+            model.fit(X, y).predict_interval(X)

@@ -1,8 +1,11 @@
 """Weighted order statistics without sorting, which is slow in XLA."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance
 
 NORMAL_MAD = 0.6745
@@ -59,13 +62,40 @@ def median_magnitude(values: Array, weights: Array) -> Array:
     return low / 2 + high / 2
 
 
+def median(values: Array, weights: Array) -> Array:
+    """Of values of either sign, which must be finite also where the weight is 0."""
+    side = jnp.where(jnp.sum(weights * (values < 0)) > weights.sum() / 2, -1, 1)
+    return side * median_magnitude(jnp.maximum(side * values, 0), weights)
+
+
+@compiled
+def is_mostly_one_value(y: Array, weights: Array) -> Array:
+    """Whether more than half of the weight lies on a single value, such as 0."""
+    y = jnp.where(weights > 0, y, 0)
+    return jnp.sum(weights * (y == median(y, weights))) > weights.sum() / 2
+
+
+def is_collapsed(
+    scale: Any, fitted_spread: Any, fitted_size: Any, residual_size: Any, is_tied: Any
+) -> Any:
+    """Whether a scale from the median residual says nothing of the noise.
+
+    That is so if it is 0 but for rounding and a solver's tolerance. Where y `is_tied`, that is,
+    mostly one value, the scale only measures how near the fit has come to that value. It then need
+    only be far below the root mean square of the residuals. Elsewhere that is no yardstick, since
+    one wild y makes it as large as it likes.
+    """
+    eps = jnp.finfo(scale.dtype).eps
+    is_rounding = scale <= eps**0.6 * fitted_spread + 64 * eps * fitted_size
+    return is_rounding | (is_tied & (scale <= residual_size / 20))
+
+
 def centres_and_spreads(table: Array, weights: Array) -> tuple[Array, Array]:
     """Each column's median, and the median of its deviations that are not 0, as a dummy needs."""
 
     def of_column(values: Array) -> tuple[Array, Array]:
         values = jnp.where(weights > 0, values, 0)
-        side = jnp.where(jnp.sum(weights * (values < 0)) > weights.sum() / 2, -1, 1)
-        centre = side * median_magnitude(jnp.maximum(side * values, 0), weights)
+        centre = median(values, weights)
         spread = median_magnitude(values - centre, weights * (values != centre))
         varies = (spread > 0) & (spread < jnp.inf)
         return centre, jnp.where(varies, spread, jnp.abs(centre) + (centre == 0))

@@ -114,6 +114,8 @@ class WithInference(LinearRegressor):
                 "bound. Refit without them, or bootstrap with Bagging."
             )
         if self._fit.status == Status.NOT_CONVERGED:
+            # A collapsing scale may be the cause, and then this raises the error that says so.
+            in_float64(self._statistics.inference)("classical")
             raise ValueError("The fit has not converged, so it has no standard errors. Refit it.")
         return self._statistics
 

@@ -89,7 +89,7 @@ class Statistics:
     def singular_values(self) -> np.ndarray:
         """Of the centred columns, with each row multiplied by the root of its weight."""
         if self.known_singular_values is None:
-            scaling, triangle, _ = self._sums()
+            scaling, triangle, *_ = self._sums()
             factor = triangle * scaling.spread[:-1] * scaling.weight**0.5
             values = np.linalg.svd(np.asarray(factor), compute_uv=False)
             self.known_singular_values = values[: self.kept.n_rows if self.kept else None]

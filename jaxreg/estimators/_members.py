@@ -8,6 +8,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from jaxreg.estimators import _columns
@@ -62,6 +63,11 @@ def fit(model: Any, X: Input, training: Training, counts: np.ndarray, weights: n
     row from other libraries' models, so they get only their own rows.
     """
     rows, weight_name = None, _fit_argument(model, "sample_weight")
+    # Under metadata routing a wrapper refuses what its parts have not asked for, and the user had
+    # no reason to let them ask for weights that are only a resample's counts.
+    is_wrapper = not has_fit_parameter(model, "sample_weight")
+    if _is_routing_on() and is_wrapper and np.isin(training.weights, (0, 1)).all():
+        weight_name = None
     if not isinstance(model, Regressor):
         rows = np.flatnonzero(weights > 0)
         if weight_name is None:
@@ -83,16 +89,21 @@ def predict(model: Any, X: Input, rows: np.ndarray | None = None) -> np.ndarray:
     return np.ravel(model.predict(X.for_model(model, rows)))
 
 
+def _is_routing_on() -> bool:
+    return bool(sklearn.get_config()["enable_metadata_routing"])
+
+
 def _fit_argument(model: Any, name: str) -> str | None:
     """The keyword by which `model.fit` takes "sample_weight" or "groups", if it does."""
     if has_fit_parameter(model, name):
         return name
+    if _is_routing_on() and name == "groups":
+        return name if get_routing_for_object(model).consumes("fit", [name]) else None
     if isinstance(model, Pipeline):
         step, last = model.steps[-1]
         inner = _fit_argument(last, name)
         # With metadata routing, each step asks for what it wants by its plain name.
-        is_routed = sklearn.get_config()["enable_metadata_routing"]
-        return inner if inner is None or is_routed else f"{step}__{inner}"
+        return inner if inner is None or _is_routing_on() else f"{step}__{inner}"
     if isinstance(model, TransformedTargetRegressor) and model.regressor is not None:
         return _fit_argument(model.regressor, name)
     if hasattr(model, "refit") and hasattr(model, "estimator"):  # a search, such as GridSearchCV

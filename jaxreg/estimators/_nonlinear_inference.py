@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg._numerics import medians
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.inputs import check_choice
@@ -182,5 +183,5 @@ def _regression(
         LinearFit(zeros, zeros[0], zeros, scale, None, None, None, None),
         y - fitted,
         weights.sum() * spread(y) ** 2,
-        inference.is_collapsed(scale, *sizes, jnp.average(y == 0, weights=weights)),
+        medians.is_collapsed(scale, *sizes, medians.is_mostly_one_value(y, weights)),
     )

@@ -63,6 +63,12 @@ class _Smoothing(NumericRegressor):
         unit of the training weights.
         """
         found, noise = self._local(X, with_variance=True), self._noise()
+        if np.isnan(noise.sigma) and self.n_iter_ > 0:
+            raise ValueError(
+                "At least half of the rows are fitted exactly, as when y is mostly 0, so the "
+                "residuals' scale has collapsed to 0 and gives no interval. Smooth more widely, "
+                "or without robustness passes."
+            )
         if np.isnan(noise.sigma):
             raise ValueError(
                 "The fit passes through every row, so the noise is unknown. Smooth more widely."

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.implicit import differentiable_if
 from jaxreg._numerics.inputs import as_queries, is_on_host, is_traced
-from jaxreg._numerics.medians import NORMAL_MAD, median_magnitude
+from jaxreg._numerics.medians import NORMAL_MAD, is_collapsed, median, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status
@@ -81,7 +81,10 @@ class KernelFit(Record):
         return self._guarded(_mean_square(smoother.table, at_rows(smoother, run, True).value))
 
     def noise(self, run: Evaluate = evaluate) -> Noise:
-        """After robustness passes, sigma comes from the median residual. It has no gradient."""
+        """After robustness passes, sigma comes from the median residual. It has no gradient.
+
+        It is NaN if the fit passes through every row, or a robust one through most of them.
+        """
         fixed = lax.stop_gradient(self._with_copies())
         return _noise(fixed.table, at_rows(fixed, run, False, with_variance=True), self.n_iter > 0)
 
@@ -106,9 +109,19 @@ def _noise(table: Table, found: Local, is_robust: Any) -> Noise:
     leverage = jnp.where(used & (table.trust > 0), found.leverage * table.weights * table.trust, 0)
     own_share = leverage * table.copies.n_copies
     df_resid = jnp.sum(jnp.where(used, 1 - 2 * own_share + table.weights * found.variance, 0))
-    size = jnp.where(
-        is_robust, median_magnitude(scaled, counts) / NORMAL_MAD, root_mean_square(scaled, counts)
+    by_median, by_mean = (
+        median_magnitude(scaled, counts) / NORMAL_MAD,
+        root_mean_square(scaled, counts),
     )
+    y_spread = median_magnitude(table.y - median(table.y, counts), counts)
+    has_collapsed = is_collapsed(
+        by_median / table.mean_weight**0.5,
+        y_spread,
+        jnp.abs(table.level),
+        by_mean / table.mean_weight**0.5,
+        y_spread == 0,  # which says that y is mostly one value
+    )
+    size = jnp.where(is_robust, jnp.where(has_collapsed, jnp.nan, by_median), by_mean)
     has_freedom = df_resid > jnp.finfo(size.dtype).eps ** 0.5 * counts.sum()
     sigma = size * jnp.sqrt(counts.sum() / (df_resid * table.mean_weight))
     df_resid *= table.n_observations / counts.sum()

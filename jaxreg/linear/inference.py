@@ -20,6 +20,7 @@ from jaxreg._numerics.inputs import (
     check_choice,
     is_traced,
 )
+from jaxreg._numerics.medians import is_collapsed
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import direct
@@ -27,7 +28,7 @@ from jaxreg.linear.direct import Spectrum
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, DeviceRows, Rows
 from jaxreg.linear.scaling import Scaling, scaling_of
-from jaxreg.linear.sufficient import Sufficient, residual_sums, score
+from jaxreg.linear.sufficient import Sufficient, has_tied_target, residual_sums, score
 from jaxreg.losses import Loss, PiecewiseLinear, Squared, as_loss
 
 # MacKinnon and White (1985) make up for residuals being smaller than errors by a power of
@@ -133,19 +134,6 @@ def sandwiches(
     }
 
 
-def is_collapsed(
-    scale: Any, fitted_spread: Any, fitted_size: Any, residual_size: Any, share_of_zeros: Any
-) -> Any:
-    """Whether a robust scale is 0 but for rounding and the solver's tolerance.
-
-    Where y is mostly 0 the fit has no size to compare with, so the residuals' serves. Elsewhere it
-    must not, since one wild y would make it as large as it likes.
-    """
-    eps = jnp.finfo(scale.dtype).eps
-    size = fitted_spread + residual_size * (share_of_zeros >= 0.5)
-    return scale <= eps**0.6 * size + 64 * eps * fitted_size
-
-
 @compiled
 def _from_rows(
     fit: LinearFit,
@@ -160,7 +148,12 @@ def _from_rows(
     rows, p = DeviceRows(X, y[:, None], weights), X.shape[1]
     scaling = scaling_of(rows.whole(), rows.frame(), intercept)
     triangle = direct.triangle(rows, scaling)[:, :p]
-    known = Sufficient(scaling, triangle, residual_sums(rows.whole(), scaling, fit, loss))
+    known = Sufficient(
+        scaling,
+        triangle,
+        residual_sums(rows.whole(), scaling, fit, loss),
+        has_tied_target(rows, loss),
+    )
     found = _spectrum(known)
     if sandwich is None:
         root = _classical_root(known, found, loss, intercept)
@@ -313,11 +306,11 @@ def _inference(
     is_off_optimum: Any = False,
 ) -> Inference:
     """Carry a covariance's root from the orthonormal basis back to the data's units."""
-    (scaling, _, sums), p, is_plain = known, len(fit.coef), isinstance(loss, Squared)
+    (scaling, _, sums, is_tied), p, is_plain = known, len(fit.coef), isinstance(loss, Squared)
     spread, varies, is_live = scaling.spread[:p], scaling.stretch[:p] > 0, found.inverse > 0
     in_basis = jnp.where(is_live, dot(fit.coef * spread * varies, found.right) / found.inverse, 0)
     sizes = jnp.linalg.norm(in_basis), jnp.abs(fit.level), jnp.sqrt(sums.squares / scaling.weight)
-    has_collapsed = not is_plain and is_collapsed(fit.scale, *sizes, sums.zeros / scaling.weight)
+    has_collapsed = not is_plain and is_collapsed(fit.scale, *sizes, is_tied)
     status = first_failure(
         flag(has_collapsed, Status.COLLAPSED_SCALE),
         flag(is_off_optimum, Status.NOT_AT_OPTIMUM),

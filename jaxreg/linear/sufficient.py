@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import branch, cholesky, cross_products, dot
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.medians import is_mostly_one_value
 from jaxreg.linear import direct
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
@@ -30,7 +30,6 @@ class ResidualSums(NamedTuple):
     squared_scores: Any  # of w (s psi(r / s))^2, where s is the scale
     curvature: Any  # of w psi'(r / s)
     squared_curvature: Any
-    zeros: Any  # of w [y = 0], which only a robust fit needs
     rejected: (
         Any  # for a loss that redescends: of w z z' over the rows it rejects, z = [1, scaled x]
     )
@@ -40,6 +39,7 @@ class Sufficient(NamedTuple):
     scaling: Scaling
     triangle: Any  # (rows, p), with R'R the mean products of the scaled columns
     sums: ResidualSums
+    is_tied: Any  # for a robust fit: whether y is mostly one value
 
 
 def score(residuals: Array, scale: Any, loss: Loss) -> Array:
@@ -53,22 +53,26 @@ def residual_sums(chunk: Chunk, scaling: Scaling, fit: LinearFit, loss: Loss) ->
     weights = chunk.weights
     r = jnp.where(weights > 0, chunk.Y[:, 0] - fit.at(chunk.X), 0)
     curvature = loss.curvature(r / fit.scale)
-    terms = r**2, score(r, fit.scale, loss) ** 2, curvature, curvature**2, chunk.Y[:, 0] == 0
+    terms = r**2, score(r, fit.scale, loss) ** 2, curvature, curvature**2
     rejected = None
     if loss.redescends(r.dtype):
         u = r / fit.scale
         is_rejected = jnp.abs(loss.slope(u)) < _REJECTED * loss.curvature(0 * u) * jnp.abs(u)
         rows = jnp.column_stack([jnp.ones_like(r), scaling.scaled(chunk)[:, :-1]])
         rejected = cross_products(rows * jnp.sqrt(weights * is_rejected)[:, None])
-    squares, scores, curvatures, squared_curvatures, zeros = (jnp.sum(weights * a) for a in terms)
+    squares, scores, curvatures, squared_curvatures = (jnp.sum(weights * a) for a in terms)
     return ResidualSums(
-        *_counts(weights), squares, scores, curvatures, squared_curvatures, zeros, rejected
+        *_counts(weights), squares, scores, curvatures, squared_curvatures, rejected
     )
+
+
+def has_tied_target(rows: Rows, loss: Loss) -> Any:
+    return not isinstance(loss, Squared) and is_mostly_one_value(rows.Y[:, 0], rows.weights)
 
 
 def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Sufficient:
     """From the rows' least-squares `problem`. They are read again only where it lacks digits."""
-    scaling, p = problem.scaling, rows.shape[1]
+    scaling, p, is_tied = problem.scaling, rows.shape[1], has_tied_target(rows, loss)
 
     def by_qr() -> Array:
         return direct.triangle(rows, scaling)[:, :p]
@@ -77,17 +81,20 @@ def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Suffici
         return rows.reduce(residual_sums, added, scaling, fit, loss)
 
     if problem.design is not None:
-        return Sufficient(scaling, direct.triangle_of(problem.design)[:, :p], by_residuals())
+        return Sufficient(
+            scaling, direct.triangle_of(problem.design)[:, :p], by_residuals(), is_tied
+        )
     triangle, is_accurate, rss, is_rss_accurate = _from_gram(problem, fit)
 
     def by_gram() -> ResidualSums:
         total = scaling.weight
-        return ResidualSums(*_counts(rows.weights), rss, rss, total, total, np.nan, None)
+        return ResidualSums(*_counts(rows.weights), rss, rss, total, total, None)
 
     return Sufficient(
         scaling,
         branch(is_accurate, lambda: triangle, by_qr),
         branch(isinstance(loss, Squared) and is_rss_accurate, by_gram, by_residuals),
+        is_tied,
     )
 
 
