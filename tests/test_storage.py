@@ -58,7 +58,8 @@ def assert_same(found, expected, rtol, where=""):
         for name, value in expected.items():
             assert_same(found[name], value, rtol, f"{where} {name}")
         return
-    assert found is not None or expected is None, where
+    # A gap among text is None or NaN, by the version of pandas.
+    assert found is not None or pd.isna(expected) is True, where
     try:
         numbers = np.array(expected, float)
     except (TypeError, ValueError):

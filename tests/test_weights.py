@@ -56,7 +56,7 @@ def test_the_unit_of_the_weights_changes_nothing(model):
         est.LinearRegression(),
         est.RobustRegression(),
         NONLINEAR,
-        est.KernelRegression(),
+        est.KernelRegression(bandwidth=2.0),
         est.Loess(degree=1),
     ],
     ids=name_of,

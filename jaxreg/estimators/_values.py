@@ -90,13 +90,11 @@ def _as_series(values: Any) -> pd.Series:
     series = nw.from_native(values, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         array = np.asarray(values)
+    elif series.implementation.is_pyarrow():
+        return series.to_native().to_pandas()
     elif series.dtype in (nw.Enum, nw.Categorical):
-        # Through NumPy, since `to_pandas` needs pyarrow.
-        is_ordered = series.dtype == nw.Enum or (
-            series.implementation.is_pyarrow() and nw.is_ordered_categorical(series)
-        )
-        levels = series.cat.get_categories().to_list() if is_ordered else None
-        return pd.Series(pd.Categorical(series.to_list(), levels, is_ordered))
+        levels = series.dtype.categories if isinstance(series.dtype, nw.Enum) else None
+        return pd.Series(pd.Categorical(series.to_numpy(), levels, ordered=levels is not None))
     else:
         array = series.to_numpy()
     return pd.Series(array, dtype=object if array.dtype == object else None, copy=False)
