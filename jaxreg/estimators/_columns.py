@@ -206,7 +206,7 @@ def _trained_codes(
     code_of = {level: code for code, level in enumerate(levels)}
     new_codes = np.array([*(code_of.get(label, unseen) for label in labels), np.nan])
     absent = [label for label in labels if label not in code_of]
-    return new_codes[np.nan_to_num(codes, nan=-1).astype(int)], absent
+    return new_codes[np.fmax(codes, -1).astype(int)], absent
 
 
 def _unseen_in(trained: Column, labels: list[Any]) -> str:

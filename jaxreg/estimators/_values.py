@@ -112,15 +112,16 @@ def _kind_of_objects(series: pd.Series) -> Kind | None:
 
 
 def _measured(series: pd.Series, kind: Kind) -> np.ndarray:
+    if isinstance(series.dtype, np.dtype) and series.dtype != object:
+        return as_numbers(series.values, repr(series.name)).astype(np.float64, copy=False)
     if kind == "number":
         return series.to_numpy(np.float64, na_value=np.nan)
-    if not (isinstance(series.dtype, np.dtype) and series.dtype.kind in "mM"):
-        if series.dtype == object:
-            series = series.map(_as_moment_or_duration, na_action="ignore")
-        if kind == "date":
-            series = pd.to_datetime(series, utc=True).dt.tz_localize(None)
-        else:
-            series = pd.to_timedelta(series)
+    if series.dtype == object:
+        series = series.map(_as_moment_or_duration, na_action="ignore")
+    if kind == "date":
+        series = pd.to_datetime(series, utc=True).dt.tz_localize(None)
+    else:
+        series = pd.to_timedelta(series)
     return as_numbers(series.to_numpy(), repr(series.name))
 
 
@@ -138,7 +139,8 @@ def _as_levels(series: pd.Series, name: Any) -> tuple[Column, np.ndarray]:
         labels, codes = values.categories.tolist(), values.codes.astype(np.intp)
     else:
         try:
-            codes, found = pd.factorize(series, sort=True)
+            # An array is quicker, but would give dates and durations back as integers.
+            codes, found = pd.factorize(series if series.dtype.kind in "mM" else values, sort=True)
         except (TypeError, NotImplementedError) as error:
             raise ValueError(
                 f"Column {name!r} holds neither numbers nor labels ({error}). Drop it."
