@@ -140,7 +140,7 @@ def _as_levels(series: pd.Series, name: Any) -> tuple[Column, np.ndarray]:
     else:
         try:
             # An array is quicker, but would give dates and durations back as integers.
-            codes, found = pd.factorize(series if series.dtype.kind in "mM" else values, sort=True)
+            codes, found = pd.factorize(series if series.dtype.kind in "mM" else values)
         except (TypeError, NotImplementedError) as error:
             raise ValueError(
                 f"Column {name!r} holds neither numbers nor labels ({error}). Drop it."
@@ -149,8 +149,16 @@ def _as_levels(series: pd.Series, name: Any) -> tuple[Column, np.ndarray]:
     occurs = np.bincount(codes + 1, minlength=len(labels) + 1)[1:] > 0
     spellings = [_labels.normalised(label) for label in labels]
     levels = list(dict.fromkeys(compress(spellings, occurs)))
-    if spellings != labels and not is_declared:
-        levels = pd.factorize(np.array(levels, object), sort=True)[1].tolist()
+    if not is_declared:
+        levels = _in_order(levels)
     code_of = {level: code for code, level in enumerate(levels)}
     new_codes = np.array([*(code_of.get(label, np.nan) for label in spellings), np.nan])
     return Column(name, "category", tuple(levels), is_declared and values.ordered), new_codes[codes]
+
+
+def _in_order(labels: list[Any]) -> list[Any]:
+    """Sorted, with numbers before text. Labels that have no order stay as they came."""
+    try:
+        return sorted(labels, key=lambda label: (isinstance(label, str), label))
+    except TypeError:
+        return labels
