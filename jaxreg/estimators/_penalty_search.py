@@ -12,6 +12,9 @@ from jaxreg.linear.model import LinearFit
 
 _MOST_DECADES = 16
 _SAME_ERROR = 1e-7  # a relative difference that counts as none
+# Errors from moments are rounded at about 1e-15 of the largest. Ties are judged well above that,
+# so that rounding does not choose the penalty.
+_NO_ERROR = 1e-12
 
 
 class Curve(NamedTuple):
@@ -27,7 +30,7 @@ class Curve(NamedTuple):
 
     def first_tied(self) -> int:
         """The strongest penalty whose error is the least, but for rounding."""
-        negligible = np.finfo(float).eps * 100 * self.error[np.isfinite(self.error)].max(initial=0)
+        negligible = _NO_ERROR * self.error[np.isfinite(self.error)].max(initial=0)
         return int(np.argmax(self.error <= self.error.min() * (1 + _SAME_ERROR) + negligible))
 
     def levelled(self) -> "Curve":
