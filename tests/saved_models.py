@@ -148,7 +148,8 @@ def plain(value):
     if hasattr(value, "predict"):  # a member, a pruned tree or one of many curves
         rows = FRAME[:5] if hasattr(value, "get_params") else np.array([[1.0, 0.0], [5.0, 2.0]])
         extra = [value.summary()] if hasattr(value, "curve") else []
-        return plain([value.predict(rows), *extra])
+        with jax.enable_x64(True):  # `tree_` is the core's, and follows JAX's mode.
+            return plain([value.predict(rows), *extra])
     if isinstance(value, est.Summary):
         fields = ["estimate", "se", "p_value", "covariance", "sigma", "df_resid", "r2", "aic"]
         fields += ["f_statistic"] * (value.cov == "classical")
