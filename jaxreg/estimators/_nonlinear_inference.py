@@ -158,17 +158,16 @@ def _linearised(
     theta, scale, is_free, y = curve
     one = replace(fit, theta=theta)
     slopes, no_step, residuals, tss, is_collapsed = _regression(
-        one.jacobian(X), one.predict(X), scale, is_free, y, weights
+        one.jacobian(X), one.predict(X), scale, is_free, y, weights, loss
     )
     found = inference.from_rows(no_step, slopes, residuals, weights, loss, False, cov)
-    is_collapsed = not isinstance(loss, Squared) and is_collapsed
     status = first_failure(flag(is_collapsed, Status.COLLAPSED_SCALE), found.status)
     return replace(found.without_rows(), tss=tss, status=status)
 
 
 @compiled
 def _regression(
-    slopes: Any, fitted: Any, scale: Any, is_free: Any, y: Any, weights: Any
+    slopes: Any, fitted: Any, scale: Any, is_free: Any, y: Any, weights: Any, loss: Loss
 ) -> tuple[Any, ...]:
     """Its X, fit and y; the curve's total sum of squares; and whether the scale has collapsed."""
 
@@ -183,5 +182,6 @@ def _regression(
         LinearFit(zeros, zeros[0], zeros, scale, None, None, None, None),
         y - fitted,
         weights.sum() * spread(y) ** 2,
-        medians.is_collapsed(scale, *sizes, medians.is_mostly_one_value(y, weights)),
+        not isinstance(loss, Squared)
+        and medians.is_collapsed(scale, *sizes, medians.is_mostly_one_value(y, weights)),
     )
