@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
@@ -24,6 +25,8 @@ _SERIAL = {
 }
 ONE_CORE = _QUICK | _SERIAL | (_WIDE if _IS_WIDE_SAFE else {})
 TREES = _SERIAL | _WIDE  # They run no user's function, and are slow with the older generator.
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+_BRIEF = 4096
 
 with jax.core.eval_context():
     _OUTERMOST = core.get_opaque_trace_state()
@@ -38,17 +41,29 @@ def compiled(
     function: Callable[..., Values],
     static: str | tuple[str, ...] = (),
     options: dict[str, Any] = _QUICK,
+    brief: int = _BRIEF,
 ) -> Callable[..., Values]:
-    """`jax.jit` with `options` for a CPU, which only an outermost call may set."""
+    """`jax.jit` with `options` for a CPU, which only an outermost call may set.
+
+    A call whose largest array has at most `brief` values is compiled without optimisation, which
+    takes 0.6 of the time and may run four times as long. With `brief=0` every call is optimised.
+    """
 
     @cache
-    def jitted(may_set: bool) -> Callable[..., Any]:
-        chosen = options if may_set and jax.default_backend() == "cpu" else None
-        return jax.jit(function, static_argnames=static, compiler_options=chosen)
+    def jitted(may_set: bool, is_brief: bool) -> Callable[..., Any]:
+        chosen = options | _UNOPTIMISED if is_brief else options
+        is_set = may_set and jax.default_backend() == "cpu"
+        return jax.jit(
+            function, static_argnames=static, compiler_options=chosen if is_set else None
+        )
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return jitted(is_outermost())(*args, **kwargs)
+        if not is_outermost():
+            return jitted(False, False)(*args, **kwargs)
+        leaves = jax.tree.leaves((args, kwargs))
+        sizes = (leaf.size for leaf in leaves if isinstance(leaf, Array | np.ndarray))
+        return jitted(True, max(sizes, default=1) <= brief)(*args, **kwargs)
 
     return call
 
