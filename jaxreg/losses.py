@@ -8,7 +8,6 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,13 +15,21 @@ from jax import Array
 
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.records import Record
 from jaxreg._numerics.tracing import Traced, trace
 
 __all__ = ["Absolute", "Bisquare", "EpsilonInsensitive", "Huber", "Loss", "Quantile", "Squared"]
 
 
-class Loss(eqx.Module):
-    """The base of all losses."""
+class Loss(Record):
+    """The base of all losses. Two of one kind are equal if their parameters are."""
+
+    def __eq__(self, other: object) -> bool:
+        (own, kind), (theirs, other_kind) = jax.tree.flatten(self), jax.tree.flatten(other)
+        return kind == other_kind and all(map(np.array_equal, own, theirs))  # type: ignore[operator]
+
+    def __hash__(self) -> int:
+        return hash(tuple(jax.tree.leaves(self)))
 
     def __call__(self, r: Array) -> Array:
         raise NotImplementedError
@@ -196,8 +203,13 @@ def as_loss(loss: Loss | Callable[[Array], Array], dtype: Any) -> Loss:
     if isinstance(loss, Huber | Bisquare | Quantile | EpsilonInsensitive):
         _check_one_number(*next(iter(vars(loss).items())))
     if isinstance(loss, Loss):
-        return jax.tree.map(lambda value: jnp.asarray(value, dtype), loss)
+        return jax.tree.map(lambda value: _library_of(value).asarray(value, dtype), loss)
     return OwnLoss(trace(loss, ((),), dtype, "The loss must map one residual to one number"))
+
+
+def _library_of(value: Any) -> Any:
+    """A plain number stays in NumPy, since each eager JAX operation on it would be compiled."""
+    return jnp if isinstance(value, Array) else np
 
 
 def _check_one_number(name: str, value: Any) -> None:

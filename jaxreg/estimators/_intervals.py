@@ -4,7 +4,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from jaxreg._numerics.inputs import check_choice
 
@@ -17,7 +16,9 @@ def tails(level: float) -> np.ndarray:
 
 
 def interval(centre: np.ndarray, se: np.ndarray, df: Any, level: float) -> np.ndarray:
-    return centre[:, None] + np.outer(se, stats.t.ppf(tails(level), df))
+    from scipy.special import stdtrit  # The quantiles of t. scipy.stats is slow to import.
+
+    return centre[:, None] + np.outer(se, stdtrit(df, tails(level)))
 
 
 def band_error(kind: str, se: np.ndarray, sigma: Any, relative_weights: Any) -> np.ndarray:

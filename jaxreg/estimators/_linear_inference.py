@@ -1,11 +1,9 @@
 """The linear estimators' summaries, intervals and diagnostics."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy import stats
 
 from jaxreg._numerics.inputs import check_choice
 from jaxreg._numerics.status import Status
@@ -22,6 +20,9 @@ from jaxreg.linear.model import LinearFit
 from jaxreg.linear.scaling import Problem
 from jaxreg.losses import Loss, Squared
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 class WithInference(LinearRegressor):
     _statistics: Statistics | None  # None where standard errors do not hold
@@ -31,6 +32,8 @@ class WithInference(LinearRegressor):
 
         The F statistic is the Wald test of all slopes by that covariance.
         """
+        from scipy.special import fdtrc  # The upper tail of F. scipy.stats is slow to import.
+
         found, known = self._inference(cov), self._checked_statistics()
         skip = int(not known.intercept)
         estimate, se = np.append(known.fit.intercept, known.fit.coef)[skip:], found.se[skip:]
@@ -45,7 +48,7 @@ class WithInference(LinearRegressor):
             with_likelihood(table, found, df_model),
             is_centred=known.intercept,
             f_statistic=f,
-            f_p_value=float(stats.f.sf(f, df_model, table.df_resid)),
+            f_p_value=float(fdtrc(df_model, table.df_resid, f)),
         )
 
     def predict_interval(
@@ -63,8 +66,10 @@ class WithInference(LinearRegressor):
         return interval(known.fit.at(design), error, found.df_resid, level)
 
     @in_float64
-    def diagnostics(self) -> pd.DataFrame:
+    def diagnostics(self) -> "pd.DataFrame":
         """Per training row: the fit, three kinds of residual, and influence."""
+        import pandas as pd
+
         known = self._checked_statistics()
         rows = known.rows("diagnostics()")
         found = known.by_row(rows)

@@ -24,7 +24,7 @@ from jaxreg._numerics.inputs import (
 )
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
-from jaxreg.linear import gradients, penalized, piecewise, reweighting, squared
+from jaxreg.linear import penalized, piecewise, reweighting, squared
 from jaxreg.linear.model import LinearFit, Path
 from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.linear.rows import Chunk, DeviceRows, Rows
@@ -297,6 +297,8 @@ def _differentiable(
     intercept: Any,
 ) -> Any:
     """`penalties` has a row for each row of coefficients, and Y a column for each, or just one."""
+    from jaxreg.linear import gradients  # It needs equinox, which takes long to import.
+
     problem = problem_of(DeviceRows(*lax.stop_gradient((X, Y, weights))), intercept)
     targets = arange(len(found.coef)) % Y.shape[1]
     scales = jnp.broadcast_to(found.scale, found.level.shape)
