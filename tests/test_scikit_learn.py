@@ -11,12 +11,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from jaxreg import estimators as est
+from jaxreg.estimators._folds import make_splits
 from tests.conftest import REFIT_TOLERANCE
 from tests.every_estimator import ALL, COUNTING, name_of
 
@@ -46,6 +49,28 @@ def test_pipelines_and_searches_in_two_processes():
         cross_val_score(est.KernelRegression(bandwidth=5), X, Y + 1e9, n_jobs=n) for n in (1, 2)
     ]
     assert_allclose(*scores, rtol=1e-9)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(120) % 17 * 3], ids=["rows", "groups"])
+def test_a_number_of_folds_deals_them_as_scikit_learn_does(groups):
+    splitter = (KFold if groups is None else GroupKFold)(7, shuffle=True, random_state=5)
+    found = make_splits(7, 5, X, Y, np.ones(120), groups)
+    np.testing.assert_equal(found, list(splitter.split(X, groups=groups)))
+
+
+def test_score_is_scikit_learns_r2():
+    model, weights = est.LinearRegression().fit(X, Y), X[:, 1]
+    assert_allclose(
+        model.score(X, Y, weights), r2_score(Y, model.predict(X), sample_weight=weights)
+    )
+    with pytest.warns(UndefinedMetricWarning):
+        assert np.isnan(model.score(X[:1], Y[:1]))
+    targets = np.column_stack([Y, 0 * Y, 0 * Y])
+    with pytest.raises(ValueError, match="y has 3 columns, but the model predicts 1"):
+        model.score(X, targets)
+    # A constant target is matched exactly, and another is missed.
+    others = targets + np.array([0.1, 0, 1])
+    assert_allclose(model.fit(X, targets).score(X, others), r2_score(others, model.predict(X)))
 
 
 def test_fits_on_several_threads():

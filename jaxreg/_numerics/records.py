@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, dataclass_transform
 
-import equinox as eqx
 import jax
 
 
@@ -23,4 +22,6 @@ class Record:
         jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False, repr=False)(cls))
 
     def __repr__(self) -> str:
+        import equinox as eqx
+
         return eqx.tree_pformat(self)

@@ -1,7 +1,21 @@
 """Ensembles of any fit."""
 
-from jaxreg.ensemble.bagging import Bagged, bag
-from jaxreg.ensemble.bootstrap import bootstrap_counts
-from jaxreg.ensemble.stacking import Stacked, stack
+from typing import TYPE_CHECKING
 
-__all__ = ["Bagged", "Stacked", "bag", "bootstrap_counts", "stack"]
+from jaxreg import _lazy
+
+if TYPE_CHECKING:
+    from jaxreg.ensemble.bagging import Bagged as Bagged
+    from jaxreg.ensemble.bagging import bag as bag
+    from jaxreg.ensemble.bootstrap import bootstrap_counts as bootstrap_counts
+    from jaxreg.ensemble.stacking import Stacked as Stacked
+    from jaxreg.ensemble.stacking import stack as stack
+else:
+    __getattr__, __dir__, __all__ = _lazy.exports(
+        __name__,
+        {
+            "bagging": ["Bagged", "bag"],
+            "bootstrap": ["bootstrap_counts"],
+            "stacking": ["Stacked", "stack"],
+        },
+    )

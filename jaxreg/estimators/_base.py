@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._numerics.inputs import refuse_misaligned
@@ -18,6 +18,7 @@ from jaxreg.estimators._row_values import (
     checked_target,
     checked_weights,
 )
+from jaxreg.estimators._warnings import warn
 
 
 class Training(NamedTuple):
@@ -41,11 +42,8 @@ class Regressor(RegressorMixin, BaseEstimator):
         """R^2: one less the weighted squared error of `predict(X)` over that of the mean of y."""
         refuse_misaligned(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
-        return r2_score(
-            checked_target(y, len(predicted), many=True),
-            predicted,
-            sample_weight=checked_weights(sample_weight, len(predicted)),
-        )
+        y = checked_target(y, len(predicted), many=True)
+        return _r_squared(y, predicted, checked_weights(sample_weight, len(predicted)))
 
     def _check_training(
         self, X: Any, y: Any, sample_weight: Any, groups: Any = None, unseen: float = np.nan
@@ -109,6 +107,27 @@ class ManyTargets:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
+
+
+def _r_squared(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    """scikit-learn's `r2_score`, whose module takes longer to import than a small fit does to run.
+
+    It is the mean over the targets. A constant one scores 1 if it is matched exactly, and else 0.
+    """
+    y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
+    if y.shape != predicted.shape:
+        raise ValueError(
+            f"y has {y.shape[1]} columns, but the model predicts {predicted.shape[1]}. "
+            "Pass the targets that it was fitted to."
+        )
+    if not np.isfinite(predicted).all():
+        raise ValueError("Some predictions are NaN or infinite. Score the other rows.")
+    if len(y) < 2:
+        warn("R^2 is not defined for fewer than two rows.", UndefinedMetricWarning)
+        return np.nan
+    rss = weights @ (y - predicted) ** 2
+    tss = weights @ (y - np.average(y, 0, weights)) ** 2
+    return float(1 - np.divide(rss, tss, out=np.sign(rss), where=tss > 0).mean())
 
 
 def check_integer(name: str, value: Any, least: int) -> int:

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 
 from jaxreg._numerics.inputs import as_numbers
 from jaxreg.estimators import _labels, _values
-from jaxreg.estimators._values import Column, Kind
+from jaxreg.estimators._column_kinds import KIND_OF_DTYPE, Column, Kind
 from jaxreg.estimators._warnings import SimilarLevelWarning, UnseenLevelWarning, warn
 
 
@@ -157,7 +157,7 @@ def _read_array(X: Any) -> tuple[tuple[Column, ...], np.ndarray]:
         X = np.asarray(X)
     if sparse.issparse(X) or X.ndim != 2 or X.size == 0 or X.dtype.kind == "c":
         check_array(X, dtype=None, ensure_all_finite=False, input_name="X")  # It names the fault.
-    if kind := _values.KIND_OF_DTYPE.get(X.dtype.kind):
+    if kind := KIND_OF_DTYPE.get(X.dtype.kind):
         matrix = as_numbers(X, "X")
         matrix = matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
         return _unnamed(X.shape[1], kind), matrix

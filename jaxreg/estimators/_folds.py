@@ -4,11 +4,23 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.utils import check_random_state
 
 from jaxreg.estimators._base import check_integer
 
 Split = tuple[np.ndarray, np.ndarray]
+
+
+def shuffled_folds(n_units: int, n_folds: int, random_state: Any) -> np.ndarray:
+    """The fold of each row or group, as scikit-learn's shuffled `KFold` and `GroupKFold` deal them.
+
+    Their module takes longer to import than a small cross-validation does to run.
+    """
+    folds = np.empty(n_units, int)
+    order = check_random_state(random_state).permutation(n_units)
+    for k, held_out in enumerate(np.array_split(order, n_folds)):
+        folds[held_out] = k
+    return folds
 
 
 def make_splits(
@@ -24,14 +36,17 @@ def make_splits(
         n_folds = check_integer("cv", cv, 2)
         if len(rows) == 1:
             return [(rows, rows)]
-        kind, labels = (KFold, None) if groups is None else (GroupKFold, groups[rows])
-        n_units = len(rows if labels is None else np.unique(labels))
+        units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
+        n_units = units.max() + 1
         if n_units == 1:
             raise ValueError(
                 "All rows are in one group, so none can be held out. Give two or more."
             )
-        splitter = kind(min(n_folds, n_units), shuffle=True, random_state=random_state)
-        return [(rows[a], rows[b]) for a, b in splitter.split(rows, groups=labels)]
+        n_folds = min(n_folds, n_units)
+        folds = shuffled_folds(n_units, n_folds, random_state)[units]
+        return [(rows[folds != k], rows[folds == k]) for k in range(n_folds)]
+    from sklearn.model_selection import check_cv
+
     every_row = np.arange(len(used))
     splits = [(every_row[a], every_row[b]) for a, b in check_cv(cv).split(X, y, groups)]
     splits = [(train, test) for train, test in splits if used[test].any()]

@@ -4,19 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.model_selection import check_cv
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from jaxreg._lazy import is_instance
 from jaxreg.estimators import _columns
 from jaxreg.estimators._base import Regressor, Training
 from jaxreg.estimators._columns import Coded
 from jaxreg.estimators._design import UNSEEN
 from jaxreg.estimators._numeric_base import NumericRegressor
-from jaxreg.estimators._tree_base import TreeRegressor
 from jaxreg.estimators._warnings import SimilarLevelWarning, gathered
 
 
@@ -28,7 +25,9 @@ class Input(NamedTuple):
 
     def for_model(self, model: Any, rows: np.ndarray | None = None) -> Any:
         """X or some `rows` of it, in the form that `model` takes."""
-        takes_codes = isinstance(model, NumericRegressor | TreeRegressor)
+        takes_codes = isinstance(model, NumericRegressor) or is_instance(
+            model, "jaxreg.estimators._tree_base", "TreeRegressor"
+        )
         if self.coded is None or (self.coded.columns.named and not takes_codes):
             return self.given if rows is None else _safe_indexing(self.given, rows)
         matrix = self.coded.matrix if rows is None else self.coded.matrix[rows]
@@ -99,14 +98,17 @@ def _fit_argument(model: Any, name: str) -> str | None:
         return name
     if _is_routing_on() and name == "groups":
         return name if get_routing_for_object(model).consumes("fit", [name]) else None
-    if isinstance(model, Pipeline):
+    if is_instance(model, "sklearn.pipeline", "Pipeline"):
         step, last = model.steps[-1]
         inner = _fit_argument(last, name)
         # With metadata routing, each step asks for what it wants by its plain name.
         return inner if inner is None or _is_routing_on() else f"{step}__{inner}"
-    if isinstance(model, TransformedTargetRegressor) and model.regressor is not None:
+    transforms_y = is_instance(model, "sklearn.compose", "TransformedTargetRegressor")
+    if transforms_y and model.regressor is not None:
         return _fit_argument(model.regressor, name)
     if hasattr(model, "refit") and hasattr(model, "estimator"):  # a search, such as GridSearchCV
+        from sklearn.model_selection import check_cv
+
         if name == "groups" and check_cv(model.cv).get_metadata_routing().consumes("split", [name]):
             return name
         inner = _fit_argument(model.estimator, name)

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
+from jaxreg._lazy import is_instance
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg.ensemble import bagging, bootstrap
@@ -45,7 +45,7 @@ def needs_draws_by_weight(estimator: Any) -> bool:
 
     Of another library's estimators, only the linear ones are known to average many rows.
     """
-    if isinstance(estimator, Pipeline):
+    if is_instance(estimator, "sklearn.pipeline", "Pipeline"):
         return needs_draws_by_weight(estimator[-1])
     if isinstance(estimator, NumericRegressor):
         return getattr(estimator, "n_neighbors", None) is not None

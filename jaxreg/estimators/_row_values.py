@@ -1,5 +1,6 @@
 """Check what comes with each row of X: its target, its weight and its group."""
 
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -37,6 +38,8 @@ def checked_groups(groups: Any, n_rows: int) -> np.ndarray | None:
         return None
     columns, shape = _columns_and_shape(groups)
     _check_shape("groups", shape, n_rows)
+    if type(columns[0]) is np.ndarray and columns[0].dtype.kind in "biu":  # These have no gaps.
+        return np.unique(columns[0], return_inverse=True)[1].astype(np.int32)
     codes = _values.read(columns[0], "groups", "labels")[1]
     if np.isnan(codes).any():
         raise ValueError(
@@ -48,6 +51,9 @@ def checked_groups(groups: Any, n_rows: int) -> np.ndarray | None:
 def _columns_and_shape(values: Any) -> tuple[Any, tuple[int, ...]]:
     if (frame := _values.columns_of(values)) is not None:
         return list(frame.values()), values.shape
+    if isinstance(values, list | tuple) and len(types := set(map(type, values))) == 1:
+        with suppress(OverflowError):
+            values = np.array(values, types.pop()) if types <= {int, float} else values
     # Left to choose a dtype, NumPy would turn a gap in a list of text into the text "nan".
     if isinstance(values, np.matrix) or not hasattr(values, "shape"):
         values = np.asarray(values, object if isinstance(values, list | tuple) else None)

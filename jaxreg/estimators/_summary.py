@@ -1,14 +1,17 @@
 """R's regression table."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-from scipy import stats
 
 from jaxreg.estimators._columns import listed
 from jaxreg.estimators._intervals import interval
-from jaxreg.linear import Inference
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxreg.linear import Inference
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +45,9 @@ class Summary:
         with np.errstate(invalid="ignore"):
             return self.covariance / self.se / self.se[:, None]
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
         low, high = (f"{100 * (1 + sign * self.level) / 2:g} %" for sign in (-1, 1))
         columns = {
             "Estimate": self.estimate,
@@ -89,10 +94,12 @@ def coefficient_table(
     estimate: np.ndarray,
     covariance: np.ndarray,
     se: np.ndarray,
-    found: Inference,
+    found: "Inference",
     cov: str,
     level: float,
 ) -> Summary:
+    from scipy.special import stdtr
+
     df = float(found.df_resid)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = estimate / se
@@ -101,7 +108,7 @@ def coefficient_table(
         estimate=estimate,
         se=se.copy(),
         t=t,
-        p_value=2 * stats.t.sf(np.abs(t), df),
+        p_value=2 * stdtr(df, -np.abs(t)),
         interval=interval(estimate, se, df, level),
         covariance=covariance.copy(),
         sigma=float(found.sigma),
@@ -112,7 +119,7 @@ def coefficient_table(
     )
 
 
-def with_likelihood(table: Summary, found: Inference, df_model: int) -> Summary:
+def with_likelihood(table: Summary, found: "Inference", df_model: int) -> Summary:
     """Add what only least squares has."""
     with np.errstate(divide="ignore", invalid="ignore"):
         unexplained = found.rss / found.tss

@@ -78,8 +78,8 @@ def _write_columns(columns: Any) -> Document:
 
 
 def _read_columns(document: Document) -> Any:
+    from jaxreg.estimators._column_kinds import Column
     from jaxreg.estimators._columns import Columns
-    from jaxreg.estimators._values import Column
 
     levels, weight = map(tuple, document["levels"]), document["weight"]
     items = tuple(map(Column, document["names"], document["kinds"], levels, document["ordered"]))
