@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,13 +10,14 @@ from jax import Array, lax
 from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.tracing import Traced, trace
+from jaxreg.kernel.choices import Choice
 
 _MOST_UNROLLED_COLUMNS = 32
 
 CONTRACT = "The metric must map two rows to their distance"
 
 
-class Metric(eqx.Module):
+class Metric(Choice):
     def __call__(self, a: Any, b: Any) -> Array:
         """The distance between two rows."""
         a, b = (1.0 * jnp.asarray(row)[:, None] for row in (a, b))

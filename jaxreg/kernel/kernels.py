@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.precision import sum_tolerance
+from jaxreg._numerics.records import static
 from jaxreg._numerics.tracing import Traced, trace
+from jaxreg.kernel.choices import Choice
 
 
-class Kernel(eqx.Module):
+class Kernel(Choice):
     """Methods take s = u^2, which spares most kernels a square root."""
 
     # The least useful bandwidth, in gaps between neighbouring values.
@@ -63,8 +64,8 @@ class Gaussian(Kernel):
 class Compact(Kernel):
     """(1 - |u|^power)^exponent for |u| up to 1."""
 
-    power: int = eqx.field(static=True)
-    exponent: int = eqx.field(static=True)
+    power: int = static()
+    exponent: int = static()
     fewest_gaps: ClassVar[float] = 1.1
 
     def of_square(self, s: Array) -> Array:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.implicit import differentiable_if
 from jaxreg._numerics.inputs import as_queries, is_on_host, is_traced
 from jaxreg._numerics.medians import NORMAL_MAD, is_collapsed, median, median_magnitude
 from jaxreg._numerics.precision import root_mean_square
@@ -53,7 +52,11 @@ class KernelFit(Record):
         return found._replace(value=self._guarded(found.value), slope=self._guarded(found.slope))
 
     def _guarded(self, values: Array) -> Array:
-        return differentiable_if(values, self.status == Status.OK) if is_traced(values) else values
+        if not is_traced(values):
+            return values
+        from jaxreg._numerics.implicit import differentiable_if  # It is slow to import.
+
+        return differentiable_if(values, self.status == Status.OK)
 
     def _usable(self) -> Smoother:
         table = self.smoother.table

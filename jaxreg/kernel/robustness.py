@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.implicit import as_fixed_point
 from jaxreg._numerics.inputs import is_traced, without_gradient
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.medians import lowest_reaching, median_magnitude, median_shares
@@ -69,6 +68,8 @@ def reweight(smoother: Smoother, how: Robustness, run: Evaluate) -> tuple[Smooth
     )
     trust = found.trust
     if is_traced(smoother) and how.rule == "bisquare":
+        from jaxreg._numerics.implicit import as_fixed_point  # It is slow to import.
+
         trust = as_fixed_point(partial(next_trust, smoother), trust, found.damping, found.settled)
     status = first_failure(
         flag(found.cycling, Status.CYCLING), flag(~found.settled, Status.NOT_CONVERGED)

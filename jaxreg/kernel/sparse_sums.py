@@ -1,12 +1,13 @@
 """Sums over the few tiles that matter, with gradients in bounded memory."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxreg._numerics.indexing import take, true_positions
 from jaxreg._numerics.loops import in_any_lane
@@ -32,7 +33,7 @@ def sum_over(term: Term, tiles: Any, shared: Any, needed: Array, may_matter: Any
 
     Tiles that `may_matter` add 0, but perhaps not to the gradient.
     """
-    return _sum_over((tiles, shared), needed, needed | may_matter, term=term)
+    return _sum_over(term, (tiles, shared), needed, needed | may_matter)
 
 
 def _nothing(term: Term, tiles: Any, shared: Any) -> Array:
@@ -40,16 +41,16 @@ def _nothing(term: Term, tiles: Any, shared: Any) -> Array:
     return jnp.zeros(like.shape, like.dtype)
 
 
-@eqx.filter_custom_jvp
-def _sum_over(inputs: tuple[Any, Any], needed: Array, _: Array, *, term: Term) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _sum_over(term: Term, inputs: tuple[Any, Any], needed: Array, _: Array) -> Array:
     tiles, shared = inputs
     return fold_over(
         tiles, needed, lambda total, tile: total + term(tile, shared), _nothing(term, *inputs)
     )
 
 
-@_sum_over.def_jvp
-def _by_scan(primals: tuple[Any, ...], tangents: tuple[Any, ...], *, term: Term) -> Any:
+@partial(_sum_over.defjvp, symbolic_zeros=True)
+def _by_scan(term: Term, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     """A loop of traced length has no reverse mode, so this one passes every tile."""
     inputs, _, needed = primals
     nothing = _nothing(term, *inputs)
@@ -62,11 +63,14 @@ def _by_scan(primals: tuple[Any, ...], tangents: tuple[Any, ...], *, term: Term)
             lambda: nothing,
         )
 
-    def total(inputs: tuple[Any, Any]) -> Array:
-        tiles, shared = inputs
+    leaves, structure = jax.tree.flatten(inputs)
+    slopes = dict(enumerate(jax.tree.leaves(tangents[0])))
+    slopes = {k: slope for k, slope in slopes.items() if not isinstance(slope, SymbolicZero)}
+
+    def total(moving: dict[int, Array]) -> Array:
+        tiles, shared = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | moving).values())
         return lax.scan(
             lambda total, item: (total + of_tile(*item, shared), None), nothing, (tiles, needed)
         )[0]
 
-    value, tangent = eqx.filter_jvp(total, (inputs,), (tangents[0],))
-    return value, nothing if tangent is None else tangent
+    return jax.jvp(total, ({k: leaves[k] for k in slopes},), (slopes,))
