@@ -8,6 +8,7 @@ Each name is imported when it is first used.
 from typing import TYPE_CHECKING
 
 from jaxreg import _lazy
+from jaxreg._runtime import source as _source  # noqa: F401  It must see the files before they load.
 
 __version__ = "0.1.0"
 

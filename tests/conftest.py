@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 
 import jax
 import matplotlib
@@ -6,27 +8,32 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxreg._runtime import folder, table
 from jaxreg.datasets import load_ames
-from jaxreg.estimators._program_cache import release_if_crowded
 
 matplotlib.use("agg")
 # Two fits agree to the bit on a CPU. A GPU adds in no fixed order.
 REFIT_TOLERANCE = 0 if jax.default_backend() == "cpu" else 1e-12
 
 
-@pytest.fixture(scope="session", autouse=True)
-def share_compiled_programs(tmp_path_factory, worker_id):
-    """Most of the suite's time is compilation, so its workers keep one cache between them."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        own = tmp_path_factory.getbasetemp()
-        folder = own if worker_id == "master" else own.parent
-        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+def pytest_configure(config):
+    """Most of the suite's time is compilation, so its workers and subprocesses share one store.
+
+    It is a temporary one, unless JAXREG_TEST_CACHE_DIR names a folder to keep between runs.
+    """
+    if hasattr(config, "workerinput"):  # A worker inherits the environment.
+        return
+    path = os.environ.get("JAXREG_TEST_CACHE_DIR")
+    if not path:
+        path = tempfile.mkdtemp(prefix="jaxreg-")
+        config.add_cleanup(lambda: shutil.rmtree(path, ignore_errors=True))
+    os.environ[folder.VARIABLE] = os.path.join(path, "programs")
 
 
 @pytest.fixture(autouse=True)
 def leave_room_for_programs():
-    """The estimators do this themselves; tests of the core meet as many shapes."""
-    release_if_crowded()
+    """A test's own `jax.jit` needs mappings too, and does not ask jaxreg for them."""
+    table.make_room()
 
 
 @pytest.fixture

@@ -62,21 +62,6 @@ def test_the_report_uses_the_fastest_peer_and_names_a_missing_one():
     assert "absent was left out: it needs R" in text
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
-@pytest.mark.exhaustive
-def test_compiled_programs_are_released_before_the_limit():
-    code = """
-from jaxreg.estimators import RegressionTree, _program_cache as cache
-cache._MOST_SHARE = 0
-before = cache._count_mappings()
-model = RegressionTree(missing="majority", min_samples_split=2).fit([[0], [1]], [3, 4])
-print(cache._count_mappings() - before, *model.predict([[0], [1]]))
-"""
-    kept, *predictions = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert int(kept) < 500
-    assert predictions == ["3.0", "4.0"]
-
-
 def test_the_api_reference_is_current():
     page = runpy.run_path(str(ROOT / "docs" / "api.py"))["page"]()
     assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == page, "Run docs/api.py."

@@ -65,7 +65,7 @@ def test_the_columns_that_pad_many_levels_leave_no_trace(model):
         assert_allclose(found.summary().se, expected.summary().se)
 
 
-def test_a_second_process_compiles_nothing(tmp_path):
+def test_enable_cache_serves_the_jit_of_a_user(tmp_path):
     code = f"""
 import jax, jaxreg
 events = []
@@ -73,7 +73,7 @@ jax.monitoring.register_event_listener(lambda name, **_: events.append(name.spli
 jax.jit(lambda x: x + 1)(1)
 events.clear()
 jaxreg.enable_cache({str(tmp_path)!r})
-jaxreg.linear.fit([[0], [1], [2]], [0, 1, 3])
+jax.jit(lambda x: jaxreg.losses.Huber()(x))(2.0)
 print(events.count("cache_hits"), events.count("cache_misses"))"""
     (_, written), (read, missed) = (
         map(int, subprocess.check_output([sys.executable, "-c", code]).split()) for _ in range(2)

@@ -1,14 +1,17 @@
 """Steer XLA's compiler."""
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.extend import core
+
+from jaxreg._numerics import tiles
+from jaxreg._runtime.dispatch import Dispatcher, is_outermost
+
+__all__ = ["ONE_CORE", "TREES", "compiled", "is_outermost", "keeps_barriers", "materialize"]
 
 Values = TypeVar("Values")
 
@@ -28,14 +31,6 @@ TREES = _SERIAL | _WIDE  # They run no user's function, and are slow with the ol
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _BRIEF = 4096
 
-with jax.core.eval_context():
-    _OUTERMOST = core.get_opaque_trace_state()
-
-
-def is_outermost() -> bool:
-    """Whether no transformation is tracing."""
-    return core.get_opaque_trace_state() == _OUTERMOST
-
 
 def compiled(
     function: Callable[..., Values],
@@ -45,27 +40,32 @@ def compiled(
 ) -> Callable[..., Values]:
     """`jax.jit` with `options` for a CPU, which only an outermost call may set.
 
+    The programs of outermost calls are kept on disk for later processes. So while it is traced,
+    `function` may read only its arguments, constants, JAX's settings and `tiles.for_backend()`.
+
     A call whose largest array has at most `brief` values is compiled without optimisation, which
     takes 0.6 of the time and may run four times as long. With `brief=0` every call is optimised.
     """
 
-    @cache
-    def jitted(may_set: bool, is_brief: bool) -> Callable[..., Any]:
-        chosen = options | _UNOPTIMISED if is_brief else options
-        is_set = may_set and jax.default_backend() == "cpu"
-        return jax.jit(
-            function, static_argnames=static, compiler_options=chosen if is_set else None
-        )
+    names = (static,) if isinstance(static, str) else static
+    dispatcher = Dispatcher(function, names, partial(_options_for, options, brief), _surroundings)
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not is_outermost():
-            return jitted(False, False)(*args, **kwargs)
-        leaves = jax.tree.leaves((args, kwargs))
-        sizes = (leaf.size for leaf in leaves if isinstance(leaf, Array | np.ndarray))
-        return jitted(True, max(sizes, default=1) <= brief)(*args, **kwargs)
+        return dispatcher.call(args, kwargs)
 
     return call
+
+
+def _options_for(options: dict[str, Any], brief: int, largest: int) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    return options | _UNOPTIMISED if brief and largest <= brief else options
+
+
+def _surroundings() -> tuple[tiles.Tiles, str]:
+    """What traced code may read besides its arguments, JAX's settings and constants."""
+    return tiles.for_backend(), jax.default_backend()
 
 
 def keeps_barriers() -> bool:

@@ -43,6 +43,10 @@ class Program:
         """The jaxpr that fits run, in which an index out of range gives NaN."""
         return runnable(self.jaxpr, guards_reads=True)
 
+    def identity(self) -> Any:
+        """For the store on disk, which refuses it if any part is known only in this process."""
+        return self._key
+
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Program) and self._key == other._key)
 

@@ -1,6 +1,5 @@
 """Run the core for an estimator: in float64, and on a few standard shapes."""
 
-import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -13,13 +12,11 @@ from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.status import Status
 from jaxreg.estimators import _placement
-from jaxreg.estimators._program_cache import release_if_crowded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 _WORTH_PLACING = 1 << 20  # bytes
-_LONG_ENOUGH_TO_COMPILE = 0.01  # seconds; quicker calls skip the check
 _QUERY_SIZES = (16, 256, 1024, 4096, 16384, 65536)
 
 
@@ -28,12 +25,8 @@ def in_float64(function: Function) -> Function:
 
     @wraps(function)
     def scoped(*args: Any, **kwargs: Any) -> Any:
-        start = time.perf_counter()
         with jax.enable_x64(True), _placement.on(_devices_of(args[0])):
-            result = function(*args, **kwargs)
-        if time.perf_counter() - start > _LONG_ENOUGH_TO_COMPILE:
-            release_if_crowded()
-        return result
+            return function(*args, **kwargs)
 
     return cast(Function, scoped)
 
