@@ -1,4 +1,4 @@
-"""`python -m bench [job ...]` and `python -m bench sweep`."""
+"""`python -m bench [job ...]`, `python -m bench first` and `python -m bench sweep`."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Time jaxreg beside the installed peers. Keep the machine otherwise idle. "
+        "`python -m bench first` times whole processes, and "
         "`python -m bench sweep` times every feature on other tables.",
         epilog="jobs:\n" + "\n".join(f"  {name:<24}{job.about}" for name, job in JOBS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -56,5 +57,9 @@ if __name__ == "__main__":
         from bench.sweep import run  # Its imports would add to the memory of the jobs' peers.
 
         run.main(sys.argv[2:])
+    elif sys.argv[1:2] == ["first"]:
+        from bench.first import run as first
+
+        first.main(sys.argv[2:])
     else:
         main()

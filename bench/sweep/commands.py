@@ -1,4 +1,4 @@
-"""The sweep's cases for the command line. The first run has an empty compilation cache."""
+"""The sweep's cases for the command line. The first run has an empty store of programs."""
 
 import os
 import subprocess
@@ -10,8 +10,8 @@ from pathlib import Path
 from bench.sweep.tables import TABLES
 from bench.sweep.timing import Result, beside, seconds
 
-_SCRIPT = str(Path(__file__).with_name("scikit_learn_script.py"))
-_AMES = str(Path(__file__).parents[2] / "jaxreg" / "datasets" / "ames.csv")
+SCRIPT = str(Path(__file__).with_name("scikit_learn_script.py"))
+AMES = str(Path(__file__).parents[2] / "jaxreg" / "datasets" / "ames.csv")
 
 
 def _case(labels: tuple[str, str, str], own: list[str], script: list[str], folder: str) -> Result:
@@ -19,11 +19,11 @@ def _case(labels: tuple[str, str, str], own: list[str], script: list[str], folde
         run = partial(
             subprocess.run,
             cwd=folder,
-            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
+            env=os.environ | {"JAXREG_CACHE_DIR": cache},
             check=True,
             capture_output=True,
         )
-        peer = "a scikit-learn script", seconds(partial(run, [sys.executable, _SCRIPT, *script]))
+        peer = "a scikit-learn script", seconds(partial(run, [sys.executable, SCRIPT, *script]))
         return beside(labels, partial(run, [sys.executable, "-m", "jaxreg", *own]), peer)
 
 
@@ -31,7 +31,7 @@ def measure(table_name: str, wanted: list[str] | None) -> list[Result]:
     with tempfile.TemporaryDirectory() as folder:
         if table_name == "Ames":
             own = ["compare", "--example", "ames"]
-            return [_case(("Ames", "compare", "command"), own, ["compare", _AMES], folder)]
+            return [_case(("Ames", "compare", "command"), own, ["compare", AMES], folder)]
         X, y = TABLES[table_name]()
         X.assign(target=y).to_csv(Path(folder, "a.csv"), index=False)
         results = []
