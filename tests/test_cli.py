@@ -21,7 +21,7 @@ from jaxreg.estimators import LinearRegression, SimilarLevelWarning
 
 def run(tmp_path, *arguments):
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    environment.pop("JAXREG_CACHE_DIR", None)
     command = [sys.executable, "-m", "jaxreg", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
@@ -49,6 +49,8 @@ def test_compare_ranks_models_and_draws(table, tmp_path):
         "[/price]",
         "--folds",
         3,
+        "--time-limit",
+        0,
         "--plots",
         tmp_path / "out",
     )
@@ -95,8 +97,8 @@ def test_gaps_are_filled_from_the_training_rows_alone():
     X = pd.DataFrame({"x": [1, 3, None, 100], "label": ["a", None, "b", "a"]})
     filled = candidates.without_gaps(X, np.array([True, True, True, False]))
     assert filled.to_dict("list") == {"x": [1, 3, 2, 100], "label": ["a", "(missing)", "b", "a"]}
-    models, [note] = candidates.candidates(X, 3, seed=0)
-    assert "Huber" not in models
+    models, [note] = candidates.candidates(X, 3)
+    assert "robust" not in models
     assert "3 columns need more rows" in note
 
 
@@ -123,7 +125,7 @@ def test_fit_and_predict_in_new_processes(table, tmp_path):
     assert_allclose(found.dropna()["prediction"], fitted.predict(new.dropna()))
     assert_allclose(found.loc[[0, 2, 3], ["lower", "upper"]], fitted.predict_interval(new.dropna()))
     if sys.platform == "linux":
-        assert any((tmp_path / "cache" / "jaxreg" / "jax").iterdir())
+        assert any((tmp_path / "cache" / "jaxreg" / "programs").iterdir())
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import math
 import os
 import re
 import sys
@@ -11,9 +12,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
-from jaxreg.cache import enable_cache
+from jaxreg.cli.catalogue import MODELS, unknown
 
 app = typer.Typer(
     add_completion=False,
@@ -68,6 +68,22 @@ def compare(
     date_format: DateFormat = "ISO8601",
     skip: Skip = None,
     sheet: Sheet = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES",
+            help=f"Only these, with commas between: {', '.join(MODELS)}.",
+        ),
+    ] = None,
+    time_limit: Annotated[
+        float,
+        typer.Option(
+            min=0, metavar="SECONDS", help="Stop a model that needs longer. 0 sets no limit."
+        ),
+    ] = 60,
+    all_levels: Annotated[
+        bool, typer.Option("--all-levels", help="Never merge a large table's rare labels.")
+    ] = False,
     folds: Annotated[int, typer.Option(min=2, help="The number of folds.")] = 10,
     seed: Annotated[
         int, typer.Option(min=0, max=2**31 - 1, help="Sets the folds and the bootstrap.")
@@ -77,11 +93,20 @@ def compare(
     ] = None,
 ) -> None:
     """Cross-validate each model on the same folds, and rank them by RMSE."""
-    from jaxreg.cli import comparison, reading, tables
-    from jaxreg.cli.source import Dialect
+    from jaxreg.cli import workers
 
     if (file is None) == (example is None):
         raise ValueError("Give either a FILE with --target COLUMN, or --example ames.")
+    if math.isnan(time_limit):
+        raise ValueError("--time-limit nan is invalid. Give a number of seconds, or 0 for none.")
+    asked = [name.strip() for names in models or [] for name in names.split(",")]
+    for name in asked:
+        if name not in MODELS:
+            raise unknown(name)
+    workers.start_importing()
+    from jaxreg.cli import comparison, ranking, reading, tables
+    from jaxreg.cli.source import Dialect
+
     dialect = Dialect(separator, decimal_comma, thousands, encoding, date_format, skip, sheet)
     drop, category = drop or [], category or []
     if file is None:
@@ -97,13 +122,16 @@ def compare(
     )
     if plots is not None:
         plots.mkdir(parents=True, exist_ok=True)
-    # Users' text must not be read as markup.
-    console = Console(markup=False, highlight=False, emoji=False)
     _say(*notes)
-    scores, notes = comparison.cross_validate(X, y, folds, seed)
-    console.print(comparison.as_table(scores, _printable(target)), *notes, sep="\n")
-    if plots is not None:
-        console.print("Wrote", *comparison.write_plots(X, y, seed, plots), soft_wrap=True)
+    with workers.Workers() as pool:
+        trial = comparison.Comparison(pool, X, y, folds, seed, asked, all_levels)
+        _say(*trial.notes, "")
+        rows = ranking.announce(trial.rows(time_limit or math.inf), trial.n_steps, _say)
+        ranking.print_table(rows, _printable(target))
+        _say(*ranking.notes(rows))
+        if plots is not None:
+            paths = " ".join(map(str, trial.write_plots(plots)))
+            _say(f"Wrote {paths}" if paths else "None of these models has a picture.")
 
 
 @app.command()
@@ -112,10 +140,7 @@ def fit(
     target: Annotated[str, typer.Option(help=_TARGET)],
     model: Annotated[
         str,
-        typer.Option(
-            help="linear, ridge, lasso, elastic-net, robust, quantile, kernel, loess, tree, "
-            "tree-cv, bagged-trees, forest, or an estimator's class name."
-        ),
+        typer.Option(help=f"{', '.join(MODELS)}, or an estimator's class name."),
     ] = "linear",
     out: Annotated[Path | None, typer.Option(help="Save the model to this file.")] = None,
     rows: Annotated[
@@ -212,8 +237,7 @@ def _check_output(out: Path | None, *inputs: Path) -> None:
 
 
 def main() -> None:
-    if os.environ.get("JAX_COMPILATION_CACHE_DIR") != "":
-        enable_cache()
+    gc.set_threshold(200_000)  # Imports make many objects and little garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     shown: set[str] = set()

@@ -1,121 +1,130 @@
-"""`jaxreg compare`: cross-validate the models, rank them, and draw them."""
+"""`jaxreg compare`: cross-validate the models in the workers, and score each as it finishes."""
 
-import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich import box
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-from sklearn.model_selection import KFold
 
-from jaxreg.cli.candidates import candidates, without_gaps
-from jaxreg.estimators._runtime import in_float64
-from jaxreg.estimators._warnings import on_resamples
-from jaxreg.estimators.stacking import blend
-from jaxreg.selection.validation import squared_error
+from jaxreg.cli.candidates import candidates
+from jaxreg.cli.catalogue import MODELS
+from jaxreg.cli.ranking import Row
+from jaxreg.cli.workers import Event, Task, Workers
+from jaxreg.estimators._dealing import shuffled_folds
 
-
-class Score(NamedTuple):
-    rmse: float
-    standard_error: float
-    seconds: float
-    model: str
+_BASELINE, _STACK = "Mean (baseline)", "Stack of these"
+# A model is stopped early if even at its best pace it would need this many times the limit.
+_HOPELESS = 2
 
 
-def cross_validate(
-    X: pd.DataFrame, y: np.ndarray, n_folds: int, seed: int
-) -> tuple[list[Score], list[str]]:
-    """The scores, best first, and notes on the stack and on the models left out."""
-    if n_folds > len(y):
-        raise ValueError(
-            f"{n_folds} folds need as many rows, but there are {len(y)}. Lower --folds."
+class Comparison:
+    """The models' errors on the same shuffled folds of one table."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        X: pd.DataFrame,
+        y: np.ndarray,
+        n_folds: int,
+        seed: int,
+        asked: Sequence[str] = (),
+        all_levels: bool = False,
+    ) -> None:
+        if n_folds > len(y):
+            raise ValueError(
+                f"{n_folds} folds need as many rows, but there are {len(y)}. Lower --folds."
+            )
+        self._workers, self._X, self._y, self._n_folds, self._seed = workers, X, y, n_folds, seed
+        self._folds = shuffled_folds(len(y), n_folds, np.random.RandomState(seed))
+        self._models, self.notes = candidates(X, int(np.sum(self._folds > 0)), asked, all_levels)
+        self.n_steps = len(self._models) * n_folds
+        self._held_out: dict[str, np.ndarray] = {}  # (rows,) predictions, by a finished model
+
+    def rows(self, time_limit: float) -> Iterator[Row | None]:
+        """The baseline, each model as it ends, and their stack. None marks one fold's end."""
+        y, folds = self._y, self._folds
+        self._workers.results(_task("check", self._X))
+        baseline = np.array([y[folds != fold].mean() for fold in range(self._n_folds)])[folds]
+        yield Row(_BASELINE, 0, *_rmse(baseline, y))
+        yield from self._model_rows(time_limit)
+        if len(self._held_out) > 1:
+            # In a fixed order, so that the shares do not depend on which model finished first.
+            finished = filter(self._held_out.__contains__, MODELS)
+            members = {MODELS[name].title: self._held_out[name] for name in finished}
+            yield self._stack_row({_BASELINE: baseline} | members)
+
+    def write_plots(self, folder: Path) -> list[Path]:
+        """Draw the models that finished."""
+        tables = {name: self._models[name].X for name in self._held_out}
+        arguments = tables, self._seed, self._y, folder.resolve()
+        return [
+            folder / path.name for path in self._workers.results(_task("write_plots", *arguments))
+        ]
+
+    def _model_rows(self, time_limit: float) -> Iterator[Row | None]:
+        tasks = []
+        for name, (X, is_large) in self._models.items():
+            task = _task("held_out", name, self._seed, X, self._y, self._folds, is_large)
+            tasks.append(task._replace(name=name, family=MODELS[name].family, is_large=is_large))
+        done: dict[str, list[Event]] = {name: [] for name in self._models}  # an event for each fold
+        errors = []
+        for event in self._workers.run(tasks, time_limit):
+            name, folds_done = event.task, done[event.task]
+            title, seconds = MODELS[name].title, event.seconds
+            if event.kind == "result":
+                folds_done.append(event)
+                yield None
+                if (needed := self._least_seconds(folds_done)) > _HOPELESS * time_limit:
+                    self._workers.stop(name)
+                    yield self._stopped(title, seconds, len(folds_done), time_limit, needed)
+            elif event.kind == "stopped":
+                yield self._stopped(title, seconds, len(folds_done), time_limit)
+            elif event.kind == "failed":
+                errors.append(event.value)
+                yield Row(title, seconds, outcome="failed", note=f"{title} failed: {event.value}")
+            else:
+                self._held_out[name] = predictions = np.empty_like(self._y)
+                for fold, one in enumerate(folds_done):
+                    predictions[self._folds == fold] = one.value
+                yield Row(title, seconds, *_rmse(predictions, self._y))
+        if len(errors) == len(tasks):
+            raise errors[0]
+
+    def _least_seconds(self, folds_done: list[Event]) -> float:
+        """An unfinished model's time at the pace of its quickest fold, or 0 if it is too soon.
+
+        The first fold says nothing of the pace, since it compiles.
+        """
+        n_left, ends = self._n_folds - len(folds_done), [event.seconds for event in folds_done]
+        return ends[-1] + n_left * np.diff(ends).min() if len(ends) > 1 and n_left else 0
+
+    def _stopped(
+        self, title: str, seconds: float, n_done: int, time_limit: float, needed: float = 0
+    ) -> Row:
+        need = f"about {needed:,.0f} s," if needed else "more than"
+        note = (
+            f"{title} was stopped after {n_done} of {self._n_folds} folds: it needs {need} "
+            f"{'over ' * bool(needed)}the --time-limit of {time_limit:g} s."
         )
-    folds = list(KFold(n_folds, shuffle=True, random_state=seed).split(y))
-    models, notes = candidates(X, len(folds[0][0]), seed)
-    scores, held_out = [], {}
-    with (
-        Progress(console=Console(stderr=True), transient=True) as progress,
-        on_resamples(),
-    ):
-        task = progress.add_task("", total=len(models) * n_folds)
-        for name, (model, takes_gaps) in models.items():
-            progress.update(task, description=name)
-            predictions, start = np.empty_like(y), time.perf_counter()
-            for _, test in folds:
-                # Weight 0 holds rows out, and keeps one shape, so that every fold shares a program.
-                weights = np.ones(len(y))
-                weights[test] = 0
-                table = X if takes_gaps else without_gaps(X, weights > 0)
-                predictions[test] = model.fit(table, y, weights).predict(table.iloc[test])
-                progress.advance(task)
-            scores.append(Score(*_rmse(predictions, y), time.perf_counter() - start, name))
-            held_out[name] = predictions
-    stack, weights_note = _stack(held_out, y, folds)
-    return sorted([*scores, stack]), [weights_note, *notes]
+        return Row(title, seconds, outcome="stopped", note=note)
+
+    def _stack_row(self, members: dict[str, np.ndarray]) -> Row:
+        start, columns = perf_counter(), np.column_stack(list(members.values()))
+        [(blended, shares)] = self._workers.results(_task("stack", columns, self._y, self._folds))
+        ranked = sorted(zip(shares, members, strict=True), reverse=True)
+        parts = "; ".join(f"{title} {share:.2f}" for share, title in ranked if share > 0)
+        note = f"The stack's weights: {parts}."
+        return Row(_STACK, perf_counter() - start, *_rmse(blended, self._y), note=note)
 
 
-@in_float64
-def _stack(
-    held_out: dict[str, np.ndarray], y: np.ndarray, folds: list[tuple[np.ndarray, np.ndarray]]
-) -> tuple[Score, str]:
-    """Each fold is blended by weights from the other folds, so no model is fitted again."""
-    members, start = np.column_stack(list(held_out.values())), time.perf_counter()
-    predictions = np.empty_like(y)
-    for train, test in folds:
-        predictions[test] = members[test] @ blend(members, y, np.bincount(train, minlength=len(y)))
-    shares = sorted(zip(blend(members, y, np.ones(len(y))), held_out, strict=True), reverse=True)
-    parts = "; ".join(f"{name} {share:.2f}" for share, name in shares if share > 0)
-    score = Score(*_rmse(predictions, y), time.perf_counter() - start, "Stack of these")
-    return score, f"The stack's weights: {parts}."
+def _task(function: str, *arguments: Any) -> Task:
+    return Task(function, f"jaxreg.cli.fitting:{function}", arguments)
 
 
-@in_float64
 def _rmse(predictions: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """The RMSE and, by the delta method, its standard error."""
-    mse, standard_error = map(float, squared_error(predictions, y, np.ones_like(y)))
-    return mse**0.5, standard_error / (2 * mse**0.5) if mse else 0.0
-
-
-def as_table(scores: list[Score], target: str) -> Table:
-    table = Table("Rank", "Model", title=f"Cross-validated error in {target}", box=box.SIMPLE_HEAD)
-    for heading in ("RMSE", "SE", "Time (s)"):
-        table.add_column(heading, justify="right")
-    smallest = min((score.rmse for score in scores if score.rmse > 0), default=1)
-    decimals = 3 - int(np.floor(np.log10(smallest)))
-    spec = f",.{max(decimals, 0)}f" if decimals <= 8 else ".3e"
-    for rank, score in enumerate(scores, 1):
-        numbers = (
-            format(score.rmse, spec),
-            format(score.standard_error, spec),
-            f"{score.seconds:.1f}",
-        )
-        table.add_row(str(rank), score.model, *numbers)
-    return table
-
-
-def write_plots(X: pd.DataFrame, y: np.ndarray, seed: int, folder: Path) -> list[Path]:
-    """Fit to all rows and draw."""
-    import matplotlib
-
-    matplotlib.use("agg")
-    from jaxreg import plot
-
-    drawings: dict[str, dict[str, Any]] = {
-        "Tree, pruned by cross-validation": {"tree": plot.tree, "cp": plot.cp_curve},
-        "Bagged trees": {"oob": plot.oob_curve, "importance": plot.importance},
-        "Lasso": {"lasso-path": plot.coefficient_path, "lasso-cv": plot.cv_curve},
-        "Least squares": {"residuals": plot.diagnostics},
-    }
-    paths = []
-    for name, (model, takes_gaps) in candidates(X, len(X), seed)[0].items():
-        if name in drawings:
-            with on_resamples():
-                model.fit(X if takes_gaps else without_gaps(X, np.ones(len(X), bool)), y)
-            for stem, draw in drawings[name].items():
-                paths.append(folder / f"{stem}.png")
-                np.ravel(draw(model))[0].figure.savefig(paths[-1], dpi=120)
-    return paths
+    loss = (y - predictions) ** 2
+    rmse = float(loss.mean() ** 0.5)
+    return rmse, float(loss.std(ddof=1) / len(y) ** 0.5 / (2 * rmse)) if rmse else 0.0

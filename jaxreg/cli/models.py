@@ -6,33 +6,19 @@ from typing import Any
 import pandas as pd
 from sklearn.utils import get_tags
 
-from jaxreg import estimators as known
+from jaxreg import estimators
 from jaxreg.cli import tables
+from jaxreg.cli.catalogue import MODELS, unknown
 from jaxreg.cli.source import counted, place
 
-_BY_NAME: dict[str, tuple[Any, dict[str, Any]]] = {
-    "linear": (known.LinearRegression, {}),
-    "ridge": (known.RidgeCV, {"standardize": True}),
-    "lasso": (known.LassoCV, {"standardize": True}),
-    "elastic-net": (known.ElasticNetCV, {"standardize": True}),
-    "robust": (known.RobustRegression, {}),
-    "quantile": (known.QuantileRegression, {}),
-    "kernel": (known.KernelRegression, {}),
-    "loess": (known.Loess, {}),
-    "tree": (known.RegressionTree, {}),
-    "tree-cv": (known.RegressionTreeCV, {}),
-    "bagged-trees": (known.BaggedTrees, {"random_state": 0}),
-    "forest": (known.BaggedTrees, {"random_state": 0, "max_features": 1 / 3}),
-}
-_CLASSES = [kind for kind, _ in _BY_NAME.values()] + [known.Ridge, known.Lasso, known.ElasticNet]
+_CLASSES = {entry.estimator for entry in MODELS.values()} | {"Ridge", "Lasso", "ElasticNet"}
 _N_SHOWN = 20
 
 
 def build(name: str, settings: list[str]) -> Any:
-    choices: dict[str, Any] = _BY_NAME | {kind.__name__: (kind, {}) for kind in _CLASSES}
-    if name not in choices:
-        raise ValueError(f"There is no model {name!r}. Choose from {', '.join(_BY_NAME)}.")
-    model = choices[name][0](**choices[name][1])
+    if name not in MODELS and name not in _CLASSES:
+        raise unknown(name)
+    model = MODELS[name].build() if name in MODELS else getattr(estimators, name)()
     for setting in settings:
         key, equals, text = setting.partition("=")
         if not equals or key not in model.get_params():

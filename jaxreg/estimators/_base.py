@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxreg._numerics.inputs import refuse_misaligned
 from jaxreg.estimators import _columns
-from jaxreg.estimators._columns import Columns
+from jaxreg.estimators._columns import Coded, Columns
 from jaxreg.estimators._row_values import (
     checked_groups,
     checked_target,
@@ -64,7 +64,7 @@ class Regressor(RegressorMixin, BaseEstimator):
                 weight_name=name if isinstance(name, str) and name else None,
                 mean_weight=float(weights.sum() / n_used),
             )
-            if n_used < len(weights):
+            if n_used < len(weights) and not (isinstance(X, Coded) and X.keeps_levels):
                 columns, matrix = _columns.without_unused_levels(
                     columns, matrix, weights > 0, unseen
                 )

@@ -93,10 +93,22 @@ class Coded(NamedTuple):
 
     columns: Columns
     matrix: np.ndarray
+    keeps_levels: bool = False  # even those that only rows of weight 0 would carry
 
     def own_matrix(self) -> np.ndarray:
         """One in which a member may change the codes."""
         return self.matrix.copy("K") if self.columns.named else self.matrix
+
+    def for_trees_on(self, used: np.ndarray) -> "Coded":
+        """Labels that no `used` row carries become gaps, as in a tree's own fit to those rows.
+
+        They stay among the levels, whose number is part of a tree's program, so folds share one.
+        """
+        matrix = self.own_matrix()
+        for column, codes in zip(self.columns.items, matrix.T, strict=True):
+            if column.levels:
+                codes[~np.isin(codes, codes[used])] = np.nan
+        return Coded(self.columns, matrix, keeps_levels=True)
 
 
 def learn(X: Any) -> tuple[Columns, np.ndarray]:

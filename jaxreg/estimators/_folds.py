@@ -7,20 +7,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from jaxreg.estimators._base import check_integer
+from jaxreg.estimators._dealing import shuffled_folds
 
 Split = tuple[np.ndarray, np.ndarray]
-
-
-def shuffled_folds(n_units: int, n_folds: int, random_state: Any) -> np.ndarray:
-    """The fold of each row or group, as scikit-learn's shuffled `KFold` and `GroupKFold` deal them.
-
-    Their module takes longer to import than a small cross-validation does to run.
-    """
-    folds = np.empty(n_units, int)
-    order = check_random_state(random_state).permutation(n_units)
-    for k, held_out in enumerate(np.array_split(order, n_folds)):
-        folds[held_out] = k
-    return folds
 
 
 def make_splits(
@@ -43,7 +32,7 @@ def make_splits(
                 "All rows are in one group, so none can be held out. Give two or more."
             )
         n_folds = min(n_folds, n_units)
-        folds = shuffled_folds(n_units, n_folds, random_state)[units]
+        folds = shuffled_folds(n_units, n_folds, check_random_state(random_state))[units]
         return [(rows[folds != k], rows[folds == k]) for k in range(n_folds)]
     from sklearn.model_selection import check_cv
 
