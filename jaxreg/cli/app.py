@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import warnings
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -107,6 +108,7 @@ def compare(
     from jaxreg.cli import comparison, ranking, reading, tables
     from jaxreg.cli.source import Dialect
 
+    _after_imports()
     dialect = Dialect(separator, decimal_comma, thousands, encoding, date_format, skip, sheet)
     drop, category = drop or [], category or []
     if file is None:
@@ -172,6 +174,7 @@ def fit(
     from jaxreg.estimators import show_progress
 
     estimator = models.build(model, settings or [])
+    _after_imports()
     if rows and out is None:
         raise ValueError("--rows keeps the training rows in the saved file. Name one with --out.")
     _check_output(out, file)
@@ -180,7 +183,7 @@ def fit(
     table = reading.read(file, dialect, [target, *filter(None, [weight])], [*drop, *category])
     data = tables.prepare(table, target, drop, category, weight, complete_rows, keep_row_numbers)
     _say(*data.notes)
-    with show_progress():
+    with show_progress() if sys.stderr.isatty() else nullcontext():  # It imports rich.
         models.fit(estimator, data)
     if out is not None:
         storage.save(estimator, out, rows=rows)
@@ -211,10 +214,18 @@ def predict(
     _check_output(out, model, file)
     dialect = Dialect(separator, decimal_comma, thousands, encoding, date_format, skip, sheet)
     estimator = storage.load(model)
+    _after_imports()
     predicted, notes = prediction.predict(estimator, file, dialect, level)
     _say(*notes, err=True)
     # Standard output turns \n into the system's line end itself, which would double Windows' \r.
     predicted.to_csv(out or sys.stdout, index=False, lineterminator=os.linesep if out else "\n")
+
+
+def _after_imports() -> None:
+    """Imports make many objects and little garbage, so `main` spares the collector their search."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def _printable(text: str) -> str:
@@ -237,7 +248,7 @@ def _check_output(out: Path | None, *inputs: Path) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # Imports make many objects and little garbage.
+    gc.disable()  # until `_after_imports`
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     shown: set[str] = set()

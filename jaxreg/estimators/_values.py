@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg._lazy import is_instance
 from jaxreg.estimators._column_kinds import Column, Wanted
 
 
@@ -29,11 +30,11 @@ def columns_of(table: Any) -> dict[Any, Any] | None:
     """The columns of a data frame of any library by name, or None for anything else."""
     if isinstance(table, np.ndarray | list | tuple):
         return None
-    import narwhals.stable.v2 as nw
+    if is_instance(table, "pandas", "DataFrame") and table.columns.is_unique:
+        return dict(table.items())
+    import narwhals.stable.v2 as nw  # It refuses a name that two columns share.
 
     frame = nw.from_native(table, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return None
-    if frame.implementation.is_pandas():
-        return dict(table.items())
     return {series.name: series for series in frame.iter_columns()}

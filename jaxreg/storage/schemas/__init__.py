@@ -10,20 +10,33 @@ functions.
 """
 
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 
 from jaxreg.storage.schemas.base import Schema
 
-_MODULES = "functions", "linear", "nonlinear", "kernel", "trees", "ensembles", "scikit_learn"
+# Each module imports its family. So those whose words occur in a name are searched first.
+_MODULES = {
+    "functions": ("loss", "function", "traced"),
+    "trees": ("tree", "cp table"),
+    "nonlinear": ("nonlinear", "parameters", "vector"),
+    "kernel": ("kernel", "loess", "metric", "smoother", "training rows"),
+    "linear": ("linear", "ridge", "lasso", "elastic", "robust", "quantile"),
+    "ensembles": ("bagg", "stack", "selection"),
+    "scikit_learn": ("fold", "split", "leave", "dummy"),
+}
 
 
-def _all() -> Iterator[tuple[str, Schema]]:
-    for module in _MODULES:
+def _all(wanted: str) -> Iterator[tuple[str, Schema]]:
+    """Every schema, starting with the family that the `wanted` name suggests."""
+    text = wanted.lower()
+    for module in sorted(_MODULES, key=lambda one: not any(word in text for word in _MODULES[one])):
         yield from import_module(f"{__name__}.{module}").SCHEMAS.items()
 
 
+@cache
 def named(name: str) -> Schema:
-    for known, schema in _all():
+    for known, schema in _all(name):
         if known == name:
             return schema
     raise KeyError(name)
@@ -31,4 +44,5 @@ def named(name: str) -> Schema:
 
 def for_class(kind: type) -> tuple[str, Schema] | None:
     """The name and schema of exactly this class. A subclass may hold more than they know of."""
-    return next(((name, schema) for name, schema in _all() if schema.is_for(kind)), None)
+    known = _all(f"{kind.__module__}.{kind.__name__}")
+    return next(((name, schema) for name, schema in known if schema.is_for(kind)), None)
