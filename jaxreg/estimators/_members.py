@@ -1,5 +1,6 @@
 """Fit and ask the members of an ensemble, which may be jaxreg's or another library's."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,8 +65,8 @@ def fit(model: Any, X: Input, training: Training, counts: np.ndarray, weights: n
     rows, weight_name = None, _fit_argument(model, "sample_weight")
     # Under metadata routing a wrapper refuses what its parts have not asked for, and the user had
     # no reason to let them ask for weights that are only a resample's counts.
-    is_wrapper = not has_fit_parameter(model, "sample_weight")
-    if _is_routing_on() and is_wrapper and np.isin(training.weights, (0, 1)).all():
+    is_wrapper = not _has_own_argument(model, "sample_weight")
+    if is_wrapper and _is_routing_on() and np.isin(training.weights, (0, 1)).all():
         weight_name = None
     if not isinstance(model, Regressor):
         rows = np.flatnonzero(weights > 0)
@@ -92,9 +93,18 @@ def _is_routing_on() -> bool:
     return bool(sklearn.get_config()["enable_metadata_routing"])
 
 
+def _has_own_argument(model: Any, name: str) -> bool:
+    if isinstance(model, Regressor):
+        return _class_has_argument(type(model), name)
+    return has_fit_parameter(model, name)
+
+
+_class_has_argument = cache(has_fit_parameter)  # Reading a signature is a tenth of a small fit.
+
+
 def _fit_argument(model: Any, name: str) -> str | None:
     """The keyword by which `model.fit` takes "sample_weight" or "groups", if it does."""
-    if has_fit_parameter(model, name):
+    if _has_own_argument(model, name):
         return name
     if _is_routing_on() and name == "groups":
         return name if get_routing_for_object(model).consumes("fit", [name]) else None
