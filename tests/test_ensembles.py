@@ -27,6 +27,7 @@ from jaxreg.estimators import (
     Stacking,
     UnseenLevelWarning,
 )
+from jaxreg.estimators._blending import blend
 from jaxreg.estimators._out_of_bag import draw_seed, member_sample, population
 
 rng = np.random.default_rng(0)
@@ -110,6 +111,34 @@ def test_stacking_finds_the_best_convex_blend():
     assert_allclose(
         model.predict(X), model.weights_ @ [one.fit(X, Y).predict(X) for one in members]
     )
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1, 1e170])
+@pytest.mark.parametrize("n_rows", [4, 200])
+def test_the_shares_meet_the_conditions_of_a_minimum(unit, n_rows):
+    """No model's errors agree less with the blend's than those of the models that have a share."""
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        errors = (rng.normal(size=(n_rows, 6)) + rng.normal(size=(n_rows, 1))) * rng.lognormal(
+            size=6
+        )
+        errors[:, 5], weights = (
+            errors[:, 0],
+            rng.integers(3, size=n_rows) + (np.arange(n_rows) == 0),
+        )
+        shares = blend(-errors * unit, np.zeros(n_rows), weights)
+        slopes = (weights * (errors @ shares)) @ errors / weights.sum()
+        assert shares.min() >= 0
+        assert shares.sum() == pytest.approx(1)
+        assert_allclose(slopes[shares > 0], slopes.min(), atol=1e-9)
+
+
+def test_the_shares_of_perfect_and_of_failed_members():
+    weights = np.ones(200)
+    assert_allclose(blend(np.c_[Y + 1, Y, X], Y, weights), [0, 1, 0, 0, 0], atol=1e-15)
+    assert blend(np.c_[Y, Y], Y, weights).sum() == pytest.approx(1)
+    with pytest.raises(ValueError, match="member predicts NaN"):
+        blend(np.c_[Y, Y * np.nan], Y, weights)
 
 
 def test_a_model_that_adds_nothing_gets_zero_at_any_offset():

@@ -12,6 +12,7 @@ from jaxreg.cli.candidates import candidates
 from jaxreg.cli.catalogue import MODELS
 from jaxreg.cli.ranking import Row
 from jaxreg.cli.workers import Event, Task, Workers
+from jaxreg.estimators._blending import blend
 from jaxreg.estimators._dealing import shuffled_folds
 
 _BASELINE, _STACK = "Mean (baseline)", "Stack of these"
@@ -111,8 +112,13 @@ class Comparison:
         return Row(title, seconds, outcome="stopped", note=note)
 
     def _stack_row(self, members: dict[str, np.ndarray]) -> Row:
+        """Each fold is blended by shares from the other folds, so no model is fitted again."""
         start, columns = perf_counter(), np.column_stack(list(members.values()))
-        [(blended, shares)] = self._workers.results(_task("stack", columns, self._y, self._folds))
+        blended = np.empty_like(self._y)
+        for fold in range(self._n_folds):
+            is_held_out = self._folds == fold
+            blended[is_held_out] = columns[is_held_out] @ blend(columns, self._y, ~is_held_out)
+        shares = blend(columns, self._y, np.ones_like(self._y))
         ranked = sorted(zip(shares, members, strict=True), reverse=True)
         parts = "; ".join(f"{title} {share:.2f}" for share, title in ranked if share > 0)
         note = f"The stack's weights: {parts}."

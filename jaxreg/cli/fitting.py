@@ -13,7 +13,6 @@ from jaxreg.cli.candidates import without_gaps
 from jaxreg.cli.catalogue import MODELS
 from jaxreg.estimators import _columns
 from jaxreg.estimators._columns import Coded
-from jaxreg.estimators._runtime import in_float64
 from jaxreg.estimators._warnings import SimilarLevelWarning, gathered, on_resamples
 
 
@@ -42,21 +41,6 @@ def held_out(
             # Weight 0 holds rows out, and keeps one shape, so that every fold shares a program.
             model.fit(table, y, is_training.astype(float))
             yield model.predict(Coded(table.columns, table.matrix[~is_training]))
-
-
-def stack(
-    members: np.ndarray, y: np.ndarray, folds: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The blend of (rows, models) held-out predictions, and the models' shares on all rows.
-
-    Each fold is blended by shares from the other folds, so no model is fitted again.
-    """
-    from jaxreg.estimators.stacking import blend
-
-    shares, predictions = in_float64(blend), np.empty_like(y)
-    for fold in range(folds.max() + 1):
-        predictions[folds == fold] = members[folds == fold] @ shares(members, y, folds != fold)
-    yield predictions, shares(members, y, np.ones(len(y)))
 
 
 def write_plots(

@@ -9,26 +9,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from jaxreg.ensemble import stacking
 from jaxreg.estimators import _members
 from jaxreg.estimators._base import Regressor
+from jaxreg.estimators._blending import blend
 from jaxreg.estimators._folds import make_splits
 from jaxreg.estimators._kept_rows import keeping_no_rows
-from jaxreg.estimators._runtime import in_float64, padded, raise_on_failure, training_size
+from jaxreg.estimators._runtime import in_float64
 from jaxreg.estimators._warnings import (
     SimilarLevelWarning,
     UnseenLevelWarning,
     gathered,
     on_resamples,
 )
-
-
-def blend(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The shares, not negative and with a sum of 1, by which (rows, models) predictions fit y."""
-    size = training_size(len(y))
-    shares, status = stacking.blend(*(padded(values, size) for values in (predictions, y, weights)))
-    raise_on_failure(status)
-    return np.array(shares)
 
 
 class Stacking(Regressor):
