@@ -16,6 +16,7 @@ from jaxreg._numerics.inputs import is_traced
 Result = TypeVar("Result")
 MOST_ELIMINATED = 16
 _MOST_FUSED_SUMS = 8
+_LARGEST_CONSTANT = 64
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -64,8 +65,28 @@ def cross_products(matrix: Array) -> Array:
     return dot(columns, columns.T)
 
 
+def identity(size: int, dtype: Any) -> Any:
+    """A small one is a constant, which needs no kernel."""
+    return np.eye(size, dtype=dtype) if size <= _LARGEST_CONSTANT else jnp.eye(size, dtype=dtype)
+
+
+def diagonal_of(matrix: Array) -> Array:
+    """`jnp.diagonal`, whose gather would be compiled as a kernel of its own."""
+    return matrix.ravel()[:: len(matrix) + 1]
+
+
+def with_diagonal(matrix: Array, values: Any) -> Array:
+    """`jnp.fill_diagonal`, without its scatter."""
+    return jnp.where(identity(len(matrix), bool), values, matrix)
+
+
 def cholesky(matrix: Array) -> Array:
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def cholesky_with_diagonal(symmetric: Array, diagonal: Any) -> Array:
+    """Of the matrix with its diagonal replaced. Transposed, it is in LAPACK's order already."""
+    return cholesky(with_diagonal(symmetric, diagonal).T)
 
 
 def cholesky_solve(lower: Array, values: Array) -> Array:
@@ -75,6 +96,13 @@ def cholesky_solve(lower: Array, values: Array) -> Array:
             lower, columns, left_side=True, lower=True, transpose_a=transposed
         )
     return columns.reshape(values.shape)
+
+
+def inverse_diagonal(lower: Array) -> Array:
+    """The diagonal of a matrix's inverse, from its Cholesky factor."""
+    eye = identity(len(lower), lower.dtype)
+    inverse = lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
+    return jnp.sum(inverse**2, axis=0)
 
 
 def solve_positive(matrix: Array, values: Array) -> tuple[Array, Array]:

@@ -9,9 +9,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import cholesky, cholesky_solve, cross_products, dot
+from jaxreg._numerics.algebra import (
+    cholesky_solve,
+    cholesky_with_diagonal,
+    cross_products,
+    diagonal_of,
+    dot,
+)
 from jaxreg._numerics.chunks import added, reduce_chunks
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
@@ -52,13 +59,11 @@ class Program(NamedTuple):
 
 
 class Point(NamedTuple):
-    """r = over - under. The slope in r is c * (tilt - slack), and slack + rest = 1."""
+    """The unknowns, with two positive values of each kind for every hinge."""
 
     z: Array
-    over: Array
-    under: Array
-    slack: Array
-    rest: Array
+    parts: Array  # (2, hinges), with r = parts[0] - parts[1]
+    slacks: Array  # (2, hinges), which sum to 1. The slope in r is c * (tilt - slacks[0]).
 
 
 class Solution(NamedTuple):
@@ -114,6 +119,8 @@ def _minimise(peers: Peers, program: Program, start: Array, max_iter: Any) -> So
     n_on_rows, tolerance = on_rows.corner.size, sum_tolerance(start.dtype)
     live, total = weight > 0, peers.sum(jnp.sum(on_rows.weight * on_rows.balance))
 
+    sides = np.array([[1], [-1]], start.dtype)
+
     def fitted(z: Array) -> Array:
         return jnp.concatenate(
             [jnp.tile(dot(design, z), len(on_rows.corner)), jnp.tile(z, len(on_unknowns.corner))]
@@ -131,65 +138,63 @@ def _minimise(peers: Peers, program: Program, start: Array, max_iter: Any) -> So
         return peers.sum(dot(for_rows, design) + for_unknowns)
 
     def gap_at(point: Point) -> Array:
-        return peers.sum(jnp.sum(weight * (point.over * point.slack + point.under * point.rest)))
+        return peers.sum(jnp.sum(weight * _added(point.parts * point.slacks)))
 
     def iterate(state: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
-        point, n_iter, infeasible, _ = state
-        z, over, under, slack, rest = point
+        point, n_iter, infeasible, gap = state
+        z, parts, slacks = point
         back = jnp.where(n_iter < _LATE, _STEP_BACK, _LATE_STEP_BACK)
-        ease = 1 / (over / slack + under / rest)
+        ease = 1 / _added(parts / slacks)
         for_rows, for_unknowns = by_item(weight * ease)
         hessian = reduce_chunks(_products, added, (design, for_rows), len(z))
         hessian, for_unknowns = peers.sum((hessian, for_unknowns))
-        diagonal = jnp.diagonal(hessian) + for_unknowns + l2
+        diagonal = diagonal_of(hessian) + for_unknowns + l2
         jitter = 16 * jnp.finfo(z.dtype).eps * len(z) * diagonal + (diagonal == 0)
-        lower = cholesky(jnp.fill_diagonal(hessian, diagonal + jitter, inplace=False))
+        lower = cholesky_with_diagonal(hessian, diagonal + jitter)
 
-        def direction(over_goal: Any, under_goal: Any) -> Point:
-            """Newton's step towards over * slack = over_goal and under * rest = under_goal."""
-            drive = over - under - over_goal / slack + under_goal / rest
+        def direction(goals: Any) -> Point:
+            """Newton's step towards parts * slacks = goals."""
+            drive = _added(sides * (parts - goals / slacks))
             dz = cholesky_solve(
-                lower, transposed(weight * (tilt - slack + ease * drive)) + pull - l2 * z
+                lower, transposed(weight * (tilt - slacks[0] + ease * drive)) + pull - l2 * z
             )
-            turn = ease * (drive - fitted(dz))
-            d_over = (over_goal + over * turn) / slack - over
-            d_under = (under_goal - under * turn) / rest - under
-            return Point(dz, d_over * live, d_under * live, -turn * live, turn * live)
+            turns = sides * (ease * (drive - fitted(dz)))
+            return Point(dz, ((goals + parts * turns) / slacks - parts) * live, -turns * live)
 
         def moved(step: Point) -> tuple[Point, Array]:
-            primal = jnp.max(jnp.maximum(-step.over / over, -step.under / under))
-            dual = jnp.max(jnp.maximum(-step.slack / slack, -step.rest / rest))
-            lengths = back / jnp.maximum(peers.max(jnp.stack([primal, dual])), back)
+            shrinkage = jnp.stack([jnp.max(-step.parts / parts), jnp.max(-step.slacks / slacks)])
+            lengths = back / jnp.maximum(peers.max(shrinkage), back)
             primal, dual = jnp.where(l2.any(), lengths.min(), lengths)
-            each = Point(primal, primal, primal, dual, dual)
-            return jax.tree.map(lambda a, t, d: a + t * d, point, each, step), dual
+            return jax.tree.map(
+                lambda a, t, d: a + t * d, point, Point(primal, primal, dual), step
+            ), dual
 
-        gap = gap_at(point)
-        affine = direction(0, 0)
+        affine = direction(0)
         centring = jnp.minimum((gap_at(moved(affine)[0]) / gap) ** 3, _MOST_CENTRING)
         goal = centring * gap / (2 * peers.sum(weight.sum()))
-        new, length = moved(
-            direction(goal - affine.over * affine.slack, goal - affine.under * affine.rest)
-        )
-        infeasible *= 1 - length
-        # Measured against a typical residual, which the caller has scaled to about 1.
-        done = (gap_at(new) <= tolerance * total) & (infeasible <= tolerance)
-        return new, n_iter + 1, infeasible, done
+        new, length = moved(direction(goal - affine.parts * affine.slacks))
+        return new, n_iter + 1, infeasible * (1 - length), gap_at(new)
 
-    residual = corner - fitted(start)
+    def is_done(state: tuple[Point, Array, Array, Array]) -> Array:
+        # Measured against a typical residual, which the caller has scaled to about 1.
+        return (state[3] <= tolerance * total) & (state[2] <= tolerance)
+
     slack = jnp.clip(tilt, 0.02, 0.98)
-    point = Point(
-        start, jnp.maximum(residual, 0) + 0.5, jnp.maximum(-residual, 0) + 0.5, slack, 1 - slack
+    parts = jnp.maximum(sides * (corner - fitted(start)), 0) + 0.5
+    point = Point(start, parts, jnp.where(sides > 0, slack, 1 - slack))
+    state = lax.while_loop(
+        lambda s: ~is_done(s) & (s[1] < max_iter) & jnp.isfinite(s[0].z).all(),
+        iterate,
+        (point, jnp.int32(0), jnp.ones((), start.dtype), gap_at(point)),
     )
-    state = point, jnp.int32(0), jnp.ones((), start.dtype), jnp.bool(False)
-    point, n_iter, _, done = lax.while_loop(
-        lambda s: ~s[3] & (s[1] < max_iter) & jnp.isfinite(s[0].z).all(), iterate, state
-    )
+    (z, parts, slacks), n_iter = state[:2]
     # At the optimum, either a residual or one of its two slacks vanishes.
-    holds = live & (
-        point.over + point.under < jnp.minimum(point.slack, point.rest) * tolerance**0.25
-    )
-    return Solution(point.z, holds[n_on_rows:].reshape(on_unknowns.corner.shape), n_iter, done)
+    holds = live & (_added(parts) < jnp.minimum(*slacks) * tolerance**0.25)
+    return Solution(z, holds[n_on_rows:].reshape(on_unknowns.corner.shape), n_iter, is_done(state))
+
+
+def _added(pair: Array) -> Array:
+    return pair[0] + pair[1]
 
 
 def _products(design: Array, weights: Array) -> Array:

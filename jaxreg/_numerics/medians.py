@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
@@ -12,42 +13,43 @@ NORMAL_MAD = 0.6745
 
 
 def lowest_reaching(values: Array, weights: Array, wanted: Array) -> Array:
-    """The least of the non-negative `values` at or below which the weights sum to `wanted`.
+    """The least of the non-negative `values` at or below which the weights sum to `wanted`."""
+    return _bisected(values, weights, wanted)[0]
 
-    Such floats order like their bits, so this bisects those, until one value is left.
+
+def _bisected(values: Array, weights: Array, wanted: Array) -> tuple[Array, Array]:
+    """That value, and the weight at or below it.
+
+    Non-negative floats order like their bits, so this bisects those, until one value is left.
     """
-    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
+    integer = np.dtype(f"int{8 * values.dtype.itemsize}")
     bits = lax.bitcast_convert_type(values, integer)
-    lightest = jnp.min(jnp.where(weights > 0, weights, jnp.inf))
+    lightest, is_upper = jnp.min(jnp.where(weights > 0, weights, jnp.inf)), np.array([False, True])
 
-    def unsettled(state: tuple[Array, Array, Array, Array]) -> Array:
-        low, high, below_low, below_high = state
-        return (high - low > 1) & (below_high - below_low > 1.5 * lightest)
+    def unsettled(state: tuple[Array, Array]) -> Array:
+        ends, below = state
+        return (ends[1] - ends[0] > 1) & (below[1] - below[0] > 1.5 * lightest)
 
-    def halve(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        low, high, below_low, below_high = state
-        middle = low + (high - low) // 2
-        below = jnp.sum(jnp.where(bits <= middle, weights, 0))
-        return lax.cond(
-            below >= wanted,
-            lambda: (low, middle, below_low, below),
-            lambda: (middle, high, below, below_high),
-        )
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        ends, below = state
+        middle = ends[0] + ((ends[1] - ends[0]) >> 1)
+        reached = jnp.sum(jnp.where(bits <= middle, weights, 0))
+        moves = is_upper == (reached >= wanted)
+        return jnp.where(moves, middle, ends), jnp.where(moves, reached, below)
 
-    start = -jnp.ones((), integer), bits.max(), jnp.zeros_like(lightest), weights.sum()
-    high = lax.while_loop(unsettled, halve, start)[1]
-    return lax.bitcast_convert_type(
-        jnp.max(jnp.where((bits <= high) & (weights > 0), bits, 0)), values.dtype
-    )
+    start = np.array([-1, np.iinfo(integer).max - 1], integer), is_upper * weights.sum()
+    ends, below = lax.while_loop(unsettled, halve, start)
+    found = jnp.max(jnp.where((bits <= ends[1]) & (weights > 0), bits, 0))
+    return lax.bitcast_convert_type(found, values.dtype), below[1]
 
 
+@compiled  # A program that takes several medians then traces this once.
 def middle_values(values: Array, weights: Array) -> tuple[Array, Array]:
     """The two non-negative values whose mean is the weighted median. Often they are one."""
     half, margin = weights.sum() / 2, sum_tolerance(values.dtype) / 16
-    low = lowest_reaching(values, weights, half * (1 - margin))
-    is_halfway = jnp.sum(jnp.where(values <= low, weights, 0)) <= half * (1 + margin)
+    low, reached = _bisected(values, weights, half * (1 - margin))
     above = jnp.min(jnp.where((values > low) & (weights > 0), values, jnp.inf))
-    return low, jnp.where(is_halfway, above, low)
+    return low, jnp.where(reached <= half * (1 + margin), above, low)
 
 
 def median_shares(magnitudes: Array, weights: Array) -> Array:

@@ -31,7 +31,7 @@ class Penalty(NamedTuple):
         return is_traced(l1, bounds) or bool(np.count_nonzero(l1) or np.isfinite(bounds).any())
 
     def value(self, coef: Array) -> Array:
-        return jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=-1)
+        return (self.l1 * abs(coef) + self.l2 * coef**2 / 2).sum(axis=-1)
 
     def is_free(self, coef: Array) -> Array:
         """Whether each coefficient is off the penalty's corners."""

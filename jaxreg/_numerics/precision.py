@@ -19,9 +19,12 @@ def binary_scale(values: Array) -> Array:
 
 def binary_scales(values: Array) -> Array:
     """One for each value; 1 for 0."""
-    _, exponent = jnp.frexp(lax.stop_gradient(values))
-    limit = jnp.finfo(values.dtype).maxexp - 2
-    return jnp.ldexp(jnp.ones((), values.dtype), jnp.clip(exponent, -limit, limit))
+    # Clearing the mantissa's bits compiles much faster than `frexp` and `ldexp` do.
+    limits, sizes = jnp.finfo(values.dtype), jnp.abs(lax.stop_gradient(values))
+    bits = lax.bitcast_convert_type(sizes, jnp.dtype(f"int{limits.bits}"))
+    below = lax.bitcast_convert_type(bits & -(1 << limits.nmant), values.dtype)
+    is_ordinary = (sizes >= limits.tiny) & (sizes <= limits.max)
+    return jnp.where(is_ordinary, jnp.minimum(2 * below, 1 / limits.tiny), 1)
 
 
 def root_mean_square(values: Array, weights: Array) -> Array:

@@ -3,7 +3,8 @@
 from enum import IntEnum
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreg._numerics.compiling import compiled
@@ -81,22 +82,38 @@ _MESSAGES = {
 
 def flag(condition: ArrayLike, status: Status) -> Array:
     """`status` where `condition` holds, otherwise OK."""
-    return jnp.where(condition, jnp.int32(status), jnp.int32(Status.OK))
+    return jnp.where(condition, np.int32(status), np.int32(Status.OK))
 
 
 def first_failure(*statuses: Array) -> Array:
     """The first status that is not OK, among scalars or arrays of them."""
-    joined = jnp.concatenate([jnp.ravel(status) for status in statuses])
-    return joined[jnp.argmax(joined != Status.OK)]
+    # A chain of choices compiles to one kernel, where `argmax` would take three.
+    *earlier, found = map(_first_in, statuses)
+    for status in reversed(earlier):
+        found = jnp.where(status != Status.OK, status, found)
+    return found
+
+
+def _first_in(statuses: Array) -> Array:
+    statuses = jnp.ravel(statuses)
+    if len(statuses) <= 1:
+        return statuses.reshape(()) if len(statuses) else flag(False, Status.OK)
+    places = lax.iota(jnp.int32, len(statuses))
+    first = jnp.min(jnp.where(statuses != Status.OK, places, len(statuses) - 1))
+    return lax.dynamic_index_in_dim(statuses, first, keepdims=False, allow_negative_indices=False)
 
 
 @compiled
 def data_status(y: Array, weights: Array, X: Array | None = None) -> Array:
     """Whether the data can be fitted. Rows of weight 0 may hold anything."""
     has_gaps = X is not None and jnp.any((weights > 0)[:, None] & ~jnp.isfinite(X))
-    usable = jnp.all(jnp.isfinite(weights) & (weights >= 0)) & jnp.any(weights > 0)
+    # One pass finds the worst row: unused, sound, with a bad y, or with a bad weight.
+    unused, sound, bad_y, bad_weight = np.arange(4, dtype=np.int32)
+    by_y = jnp.where(weights > 0, jnp.where(jnp.isfinite(y), sound, bad_y), unused)
+    is_weight = jnp.isfinite(weights) & (weights >= 0)
+    worst = jnp.max(jnp.where(is_weight, by_y, bad_weight), initial=unused)
     return first_failure(
-        flag(~usable, Status.INVALID_WEIGHTS),
-        flag(jnp.any((weights > 0) & ~jnp.isfinite(y)), Status.INVALID_Y),
+        flag((worst == bad_weight) | (worst == unused), Status.INVALID_WEIGHTS),
+        flag(worst == bad_y, Status.INVALID_Y),
         flag(has_gaps, Status.INVALID_X),
     )

@@ -1,11 +1,10 @@
 """The least-squares problems of a cross-validation, from one pass over X."""
 
 import itertools
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._numerics import tiles
@@ -19,12 +18,15 @@ from jaxreg.linear import rows as sums
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.scaling import Problem, is_wide, problem_of, tall_problem
 
+_FEW_COLUMNS = 32  # A path over so few takes less time than handing it to a thread.
+
 
 class Folds:
     """Each split's training problem and test rows, in one pass if the tests partition the rows."""
 
     def __init__(self, rows: HostRows, splits: list[Split], intercept: bool) -> None:
         self.rows, self.splits, self.intercept, self.frame = rows, splits, intercept, rows.frame()
+        self.n_jobs = 1 if rows.is_small and rows.shape[1] <= _FEW_COLUMNS else rows.n_jobs
         if is_wide(rows.shape):
             self.whole = problem_of(rows, intercept, self.frame)
             return
@@ -48,7 +50,7 @@ class Folds:
         def of_subset(index: np.ndarray) -> Any:
             return self.rows.subset(index).serial().reduce(sums.moments, sums.merged, self.frame)
 
-        return list(map_in_order(of_subset, subsets, self.rows.n_jobs))
+        return list(map_in_order(of_subset, subsets, self.n_jobs))
 
     def problem(self, number: int) -> Problem:
         if is_wide(self.rows.shape):
@@ -66,9 +68,9 @@ class Folds:
 
         def of_number(number: int) -> LinearFit:
             arguments = problem(number), unit, standardize, alphas, starts[number], max_iter
-            fits = squared.with_enough_room(
-                lambda size: penalized.solve_path(*arguments, max_active=size),
-                room,
+            fits = squared.as_needed(
+                lambda method: penalized.solve_path(*arguments, max_active=method.max_active),
+                squared.Method(True, room, False),
                 self.rows.shape[1],
             )
             return to_numpy(fits)
@@ -76,12 +78,11 @@ class Folds:
         sizes, p = tiles.for_backend(), self.rows.shape[1]
         fits_one_batch = len(numbers) * len(alphas) * p**2 <= 4 * sizes.matrix_values
         if not (sizes.is_parallel and fits_one_batch) or is_wide(self.rows.shape):
-            return list(map_in_order(of_number, numbers, self.rows.n_jobs))
-        stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *map(problem, numbers))
-        solve = jax.vmap(
-            partial(penalized.solve_path, max_active=room), (0, None, None, None, 0, None)
+            return list(map_in_order(of_number, numbers, self.n_jobs))
+        stacked = jax.tree.map(lambda *parts: np.stack(parts), *to_numpy([*map(problem, numbers)]))
+        fits = to_numpy(
+            penalized.solve_paths(stacked, unit, standardize, alphas, np.array(starts), max_iter)
         )
-        fits = to_numpy(solve(stacked, unit, standardize, alphas, np.array(starts), max_iter))
         return [jax.tree.map(lambda a, k=k: a[k], fits) for k in numbers]
 
     def errors(self, number: int, fits: LinearFit) -> np.ndarray:

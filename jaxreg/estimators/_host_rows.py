@@ -20,6 +20,7 @@ from jaxreg.linear.rows import FRAME_ROWS, Chunk, DeviceRows, Frame, frame_of
 from jaxreg.linear.scaling import Problem, is_wide, problem_of
 
 _FEW_CHUNKS = 4
+_SMALL_TABLE = 1 << 15  # values
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class HostRows:
     @property
     def n_rows(self) -> int:
         return len(self.X if self.index is None else self.index)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a pass over the whole table takes no longer than starting a thread."""
+        return self.X.size <= _SMALL_TABLE
 
     def subset(self, index: np.ndarray) -> "HostRows":
         return replace(self, index=index)
@@ -126,7 +132,9 @@ class HostRows:
             yield result
 
     def _chunk_size(self) -> int:
-        return min(chunk_rows(self.shape[1], from_host=True), training_size(self.n_rows))
+        # The folds of a small table get the size of the whole, so that any folds share a program.
+        n_rows = len(self.X) if self.is_small else self.n_rows
+        return min(chunk_rows(self.shape[1], from_host=True), training_size(n_rows))
 
     def _chunk(self, start: int, size: int) -> Chunk:
         rows = slice(start, start + size)

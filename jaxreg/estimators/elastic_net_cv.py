@@ -95,7 +95,7 @@ class ElasticNetCV(SquaredLoss):
             table.groups,
         )
         folds = Folds(rows, splits, bool(self.fit_intercept))
-        self._report(table, folds.whole.scaling.status(rows.shape[1]))
+        self._refuse_bad_values(table, folds.whole)
         units = [self._penalty(table, ratio, 1 - ratio) for ratio in ratios]
         curves, last_fits = zip(*(self._curve(table, folds, unit) for unit in units), strict=True)
 

@@ -35,6 +35,11 @@ class SquaredLoss(LinearRegressor):
         method = squared.method_for(rows.shape, penalty)
         return squared.solve(rows, problem, penalty, self._standardize(), method, self._max_iter())
 
+    def _refuse_bad_values(self, table: Table, problem: Problem) -> None:
+        """Raise before a search, for what the first fit would report."""
+        if not np.isfinite(to_numpy(problem.scaling.deviation)).all():
+            self._report(table, problem.scaling.status(table.rows.shape[1]))
+
     def _standardize(self) -> bool:
         return check_flag("standardize", getattr(self, "standardize", False))
 

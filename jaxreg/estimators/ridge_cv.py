@@ -103,8 +103,7 @@ class RidgeCV(ManyTargets, SquaredLoss):
                 intercept,
             )
             problem, evaluate = folds.whole, partial(self._by_folds, table, folds, unit)
-        if not np.isfinite(np.asarray(to_numpy(problem.scaling.deviation))).all():
-            self._report(table, problem.scaling.status(rows.shape[1]))
+        self._refuse_bad_values(table, problem)
 
         targets = (
             range(rows.Y.shape[1])
@@ -234,7 +233,9 @@ class RidgeCV(ManyTargets, SquaredLoss):
             )
             return errors[:, target].reshape(len(alphas), -1).mean(axis=1)
 
-        errors = np.column_stack(list(map_in_order(of_fold, range(len(folds.splits)), rows.n_jobs)))
+        errors = np.column_stack(
+            list(map_in_order(of_fold, range(len(folds.splits)), folds.n_jobs))
+        )
         return _penalty_search.fold_curve(alphas, errors, score=by_r2 - errors.mean(axis=1))
 
 

@@ -1,6 +1,5 @@
 """Linear fits under other losses than the square."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 from jaxreg import losses
@@ -38,17 +37,17 @@ class _AnyLoss(LinearRegressor):
         settings = penalty, loss, scale, bool(self.fit_intercept), max_iter
         method = squared.method_for(rows.shape, penalty, redescends=loss.redescends(float))
 
-        def run(size: int) -> LinearFit:
+        with blas_between_products(method.max_active):
             # One compiled program is quicker, but needs X on the device, which means a copy.
             if rows.X.nbytes <= _COPIED_BYTES:
-                return fitting.solve(
-                    *rows.whole(), *settings, method=replace(method, max_active=size)
+                fit = fitting.solve(*rows.whole(), *settings, method=method)
+            else:
+                fit = squared.as_needed(
+                    lambda method: fitting.solve_rows(rows, *settings, method=method),
+                    method,
+                    rows.shape[1],
                 )
-            return fitting.solve_rows(rows, *settings, method=replace(method, max_active=size))
-
-        with blas_between_products(method.max_active):
-            fit = to_numpy(squared.with_enough_room(run, method.max_active, rows.shape[1]))
-        return table, penalty, fit
+            return table, penalty, to_numpy(fit)
 
 
 class RobustRegression(_AnyLoss, WithInference):

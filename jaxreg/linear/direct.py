@@ -1,14 +1,25 @@
 """Least squares and ridge: Cholesky, refined if need be, or QR when badly conditioned."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxreg._numerics.algebra import branch, cholesky, cholesky_solve, dot
+from jaxreg._numerics.algebra import (
+    branch,
+    cholesky,
+    cholesky_solve,
+    cholesky_with_diagonal,
+    diagonal_of,
+    dot,
+    inverse_diagonal,
+)
 from jaxreg._numerics.chunks import added
-from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.compiling import ONE_CORE, compiled, is_outermost, materialize
+from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status, flag
@@ -19,6 +30,7 @@ from jaxreg.linear.scaling import Problem, Scaling, is_wide
 
 # Below this variance inflation, the normal equations lose no more than about two digits.
 _HARMLESS_INFLATION = 50
+NEEDS_QR = np.int32(-1)  # a status that `squared.as_needed` answers, and that no user sees
 
 
 class Spectrum(NamedTuple):
@@ -37,20 +49,58 @@ class Spectrum(NamedTuple):
         return 1 - jnp.sum(self.right**2, axis=1) > jnp.finfo(self.right.dtype).eps ** 0.6
 
 
-def solve(rows: Rows, problem: Problem, penalty: Penalty, standardize: Any) -> LinearFit:
-    """All targets share one factorisation. Of many solutions, this gives the shortest."""
+class _Solution(NamedTuple):
+    z: Array  # (columns, targets), scaled
+    collinear: Array
+    rank: Array
+
+
+class _Trial(NamedTuple):
+    """The solution of the normal equations, and how far it can be trusted."""
+
+    solution: _Solution
+    lower: Array  # their Cholesky factor
+    is_accurate: Array
+    needs_qr: Array  # whether even a refinement would leave it inaccurate
+
+
+def solve(
+    rows: Rows,
+    problem: Problem,
+    penalty: Penalty,
+    standardize: Any,
+    has_qr: bool = True,
+    is_rough: bool = False,
+) -> LinearFit:
+    """All targets share one factorisation. Of many solutions, this gives the shortest.
+
+    Without `has_qr`, a badly conditioned problem is left unsolved, with the status `NEEDS_QR`.
+    A fit that `is_rough` is not refined, so correlated columns may cost it half of its digits.
+    """
     if problem.gram is None:
         return _solve_wide(problem, penalty, standardize)
-    fit, z, lower, is_accurate, can_refine = _by_cholesky(problem, penalty, standardize)
+    scaling = problem.scaling
+    if is_traced(problem, penalty) or not is_outermost():
+        trial = _by_cholesky(problem, penalty, standardize)
+    else:
+        trial, fit = _with_fit(problem, penalty, standardize)
+        if trial.is_accurate:
+            return fit
 
-    def refine() -> LinearFit:
-        gradient = rows.reduce(_residual_products, added, problem.scaling, z)
-        return _refined(problem.scaling, penalty, standardize, z, lower, gradient)
+    def refined() -> Array:
+        products = rows.reduce(_residual_products, added, scaling, trial.solution.z)
+        return _refined(scaling, penalty, standardize, trial, products)
 
-    def by_qr() -> LinearFit:
-        return _by_svd(problem.scaling, triangle(rows, problem.scaling), penalty, standardize)
+    def by_cholesky() -> _Solution:
+        z = branch(is_rough or trial.is_accurate, lambda: trial.solution.z, refined)
+        return trial.solution._replace(z=z)
 
-    return branch(is_accurate, lambda: fit, lambda: branch(can_refine, refine, by_qr))
+    def by_qr() -> _Solution:
+        return _by_svd(scaling, triangle(rows, scaling), penalty, standardize)
+
+    if not has_qr:
+        return _result(scaling, by_cholesky(), penalty, trial.needs_qr)
+    return _result(scaling, branch(trial.needs_qr, by_qr, by_cholesky), penalty)
 
 
 def triangle(rows: Rows, scaling: Scaling) -> Array:
@@ -70,53 +120,61 @@ def spectrum(matrix: Array, noise: Array) -> Spectrum:
 def redundant_columns(gram: Array) -> Array:
     """Those that the columns before them explain all but exactly."""
     jitter = sum_tolerance(gram.dtype)
-    pivots = jnp.diagonal(cholesky(jnp.fill_diagonal(gram, 1 + jitter, inplace=False)))
+    pivots = diagonal_of(cholesky_with_diagonal(gram, 1 + jitter))
     return pivots**2 < jitter**0.7
 
 
-def _result(
-    scaling: Scaling, z: Array, penalty: Penalty, collinear: Array, rank: Array
-) -> LinearFit:
-    status = flag(collinear.any(), Status.RANK_DEFICIENT)
-    return scaling.unscaled(z.T, penalty, collinear=collinear, rank=rank, status=status)
-
-
-def _full_rank_result(scaling: Scaling, z: Array, penalty: Penalty) -> LinearFit:
-    constant = (scaling.stretch[: len(z)] == 0) & (penalty.l2 == 0)
-    return _result(scaling, z, penalty, constant, jnp.sum(~constant, dtype=jnp.int32))
-
-
 @compiled
-def _by_cholesky(problem: Problem, penalty: Penalty, standardize: Any) -> tuple[Any, ...]:
+def _result(
+    scaling: Scaling, found: _Solution, penalty: Penalty, is_unsolved: Any = False
+) -> LinearFit:
+    status = jnp.where(is_unsolved, NEEDS_QR, flag(found.collinear.any(), Status.RANK_DEFICIENT))
+    return scaling.unscaled(
+        found.z.T, penalty, collinear=found.collinear, rank=found.rank, status=status
+    )
+
+
+def _of_full_rank(scaling: Scaling, z: Array, penalty: Penalty) -> _Solution:
+    constant = (scaling.stretch[: len(z)] == 0) & (penalty.l2 == 0)
+    return _Solution(z, constant, jnp.sum(~constant, dtype=jnp.int32))
+
+
+def _by_cholesky(problem: Problem, penalty: Penalty, standardize: Any) -> _Trial:
     scaling, gram, p = problem.scaling, problem.gram, len(penalty.l2)
     assert gram is not None
     l2 = scaling.scaled_penalty(penalty, 0, standardize).l2
-    lower = cholesky(jnp.fill_diagonal(gram[:p, :p], 1 + l2, inplace=False))
+    lower = cholesky_with_diagonal(gram[:p, :p], 1 + l2)
     z = cholesky_solve(lower, gram[:p, p:])
-    inverse = solve_triangular(lower, jnp.eye(p, dtype=z.dtype), lower=True)
-    inflation = jnp.sum(inverse**2, axis=0) * (1 + l2)
-    fit = _full_rank_result(scaling, z, penalty)
-    above_noise = jnp.max(inflation * scaling.noise[:p] ** 2) < 1e-4
-    is_accurate = above_noise & (inflation.max() < _HARMLESS_INFLATION)
-    can_refine = above_noise & (inflation.max() < jnp.finfo(z.dtype).eps ** -0.45)
+    inflation = inverse_diagonal(lower) * (1 + l2)
+    above_noise = inflation * scaling.noise[:p] ** 2 < 1e-4
+    # Comparisons with NaN are false, so a factorisation that has failed gets the worst grade.
+    can_refine = above_noise & (inflation < jnp.finfo(z.dtype).eps ** -0.45)
+    grade = jnp.min(can_refine.astype(jnp.int32) + (can_refine & (inflation < _HARMLESS_INFLATION)))
     is_invalid = (scaling.status(p) != Status.OK) | ~penalty.is_valid()
-    return fit, z, lower, is_accurate | is_invalid, can_refine
+    solution = _of_full_rank(scaling, z, penalty)
+    return _Trial(solution, lower, (grade == 2) | is_invalid, (grade == 0) & ~is_invalid)
+
+
+@partial(compiled, options=ONE_CORE, brief=1024)
+def _with_fit(problem: Problem, penalty: Penalty, standardize: Any) -> tuple[_Trial, LinearFit]:
+    """The trial with its fit, so that the usual problem takes a single call."""
+    trial = _by_cholesky(problem, penalty, standardize)
+    return trial, _result(problem.scaling, trial.solution, penalty)
 
 
 @compiled
 def _residual_products(chunk: Chunk, scaling: Scaling, z: Array) -> Array:
-    design, p = scaling.design(chunk), len(z)
-    return dot(design[:, :p].T, design[:, p:] - dot(design[:, :p], z))
+    design = materialize(scaling.design(chunk))
+    residuals = dot(design, jnp.vstack([-z, jnp.eye(z.shape[1], dtype=z.dtype)]))
+    return dot(residuals.T, design).T[: len(z)]
 
 
 @compiled
 def _refined(
-    scaling: Scaling, penalty: Penalty, standardize: Any, z: Array, lower: Array, products: Array
-) -> LinearFit:
-    l2 = scaling.scaled_penalty(penalty, 0, standardize).l2
-    return _full_rank_result(
-        scaling, z + cholesky_solve(lower, products - l2[:, None] * z), penalty
-    )
+    scaling: Scaling, penalty: Penalty, standardize: Any, trial: _Trial, products: Array
+) -> Array:
+    l2, z = scaling.scaled_penalty(penalty, 0, standardize).l2, trial.solution.z
+    return z + cholesky_solve(trial.lower, products - l2[:, None] * z)
 
 
 @compiled
@@ -136,7 +194,7 @@ def merged_triangles(a: Array, b: Array) -> Array:
 
 
 @compiled
-def _by_svd(scaling: Scaling, factor: Array, penalty: Penalty, standardize: Any) -> LinearFit:
+def _by_svd(scaling: Scaling, factor: Array, penalty: Penalty, standardize: Any) -> _Solution:
     p = len(penalty.l2)
     l2 = scaling.scaled_penalty(penalty, 0, standardize).l2
     length = jnp.sqrt(1 + l2)
@@ -144,7 +202,7 @@ def _by_svd(scaling: Scaling, factor: Array, penalty: Penalty, standardize: Any)
     found = spectrum(matrix, scaling.noise[:p] / length)
     z = _shortest(found, jnp.pad(factor[:, p:], ((0, p), (0, 0))), scaling.spread[:p] * length)
     z *= ((scaling.stretch[:p] > 0) / length)[:, None]
-    return _result(scaling, z, penalty, found.unidentified, found.rank)
+    return _Solution(z, found.unidentified, found.rank)
 
 
 def _shortest(found: Spectrum, targets: Array, spread: Array) -> Array:
@@ -191,7 +249,7 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
         is_mild = jnp.trace(kernel) < jnp.finfo(X.dtype).eps ** -0.5
         return root[:, None] * lax.cond(is_mild, by_cholesky, by_svd)
 
-    def with_free_columns() -> LinearFit:
+    def with_free_columns() -> _Solution:
         found = spectrum(X * is_free, scaling.noise[:p])
 
         def ridge_on_the_rest() -> Array:
@@ -203,8 +261,9 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
         )
         z += is_free[:, None] * _shortest(found, Y - dot(X, z), scaling.spread[:p])
         rank = found.rank + jnp.sum(l2 > 0, dtype=jnp.int32)
-        return _result(scaling, z, penalty, found.unidentified & (penalty.l2 == 0), rank)
+        return _Solution(z, found.unidentified & (penalty.l2 == 0), rank)
 
-    return lax.cond(
-        is_free.any(), with_free_columns, lambda: _full_rank_result(scaling, ridge(X, Y), penalty)
+    found = lax.cond(
+        is_free.any(), with_free_columns, lambda: _of_full_rank(scaling, ridge(X, Y), penalty)
     )
+    return _result(scaling, found, penalty)

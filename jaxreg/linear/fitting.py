@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg import losses
-from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.compiling import ONE_CORE, compiled, is_outermost
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import (
     as_float,
@@ -25,6 +25,7 @@ from jaxreg._numerics.inputs import (
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
 from jaxreg.linear import penalized, piecewise, reweighting, squared
+from jaxreg.linear.direct import NEEDS_QR
 from jaxreg.linear.model import LinearFit, Path
 from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.linear.rows import Chunk, DeviceRows, Rows
@@ -33,6 +34,8 @@ from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
 
 _SQUARED = Squared()
+# Up to this many values, XLA's ways to split a sum would only add kernels to compile.
+SMALL_TABLE = 1 << 17
 
 
 def fit(
@@ -69,13 +72,7 @@ def fit(
     scale = as_scale(scale)
     method = squared.method_for(X.shape, penalty, max_active, loss.redescends(X.dtype))
     arguments = X, Y, weights, penalty, loss, scale, intercept
-
-    def run(size: int) -> LinearFit:
-        return solve(
-            *without_gradient(arguments), max_iter, method=replace(method, max_active=size)
-        )
-
-    found = squared.with_enough_room(run, method.max_active, X.shape[1])
+    found = solve(*without_gradient(arguments), max_iter, method=method)
     if is_traced(arguments):
         found = _differentiable(
             found,
@@ -118,17 +115,15 @@ def path(
     arguments = X, Y, weights, unit, alphas, intercept
     has_free_columns = is_traced(factor) or not np.all(factor)
 
-    def run(size: int) -> Path:
+    def run(method: Method) -> Path:
         return _solve_path(
             *without_gradient(arguments),
             max_iter,
-            max_active=size,
+            max_active=method.max_active,
             has_free_columns=has_free_columns,
         )
 
-    found: Any = squared.with_enough_room(
-        run, squared.method_for(X.shape, unit, max_active).max_active, X.shape[1]
-    )
+    found = squared.as_needed(run, squared.method_for(X.shape, unit, max_active), X.shape[1])
     if not is_traced(arguments):
         return found
     alphas = found.alphas if alphas is None else alphas
@@ -183,9 +178,10 @@ def _as_data(X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, bool]:
 
 def _checked(found: Any, Y: Array, weights: Array, settings_are_valid: Any) -> Any:
     invalid = first_failure(
-        data_status(Y.sum(axis=1), weights), flag(~settings_are_valid, Status.INVALID_SETTING)
+        data_status(Y.sum(axis=1), weights),
+        flag(~settings_are_valid, Status.INVALID_SETTING),
+        flag(found.status == Status.INVALID_X, Status.INVALID_X),
     )
-    invalid = first_failure(invalid, flag(found.status == Status.INVALID_X, Status.INVALID_X))
     coef, level = (jnp.where(invalid == Status.OK, a, jnp.nan) for a in (found.coef, found.level))
     return replace(found, coef=coef, level=level, status=first_failure(invalid, found.status))
 
@@ -204,12 +200,23 @@ def solve_rows(
     if isinstance(loss, Squared):
         return squared.solve(rows, problem_of(rows, intercept), penalty, False, method, max_iter)
     if isinstance(loss, PiecewiseLinear):
-        return piecewise.solve(rows, penalty, loss, intercept, max_iter)
+        return piecewise.solve(rows, penalty, loss, intercept, max_iter, method)
     return reweighting.solve(rows, penalty, loss, scale, intercept, max_iter, method)
 
 
-@partial(compiled, static="method")
-def solve(
+def solve(X: Any, *arguments: Any, method: Method) -> LinearFit:
+    """`_solve`, which takes the same arguments, in the smallest program that suits the data."""
+    # QR and the SVD double a program's size, and few tables need them.
+    has_qr = is_traced(X, arguments) or not is_outermost()
+    program = _solve_small if X.size <= SMALL_TABLE else _solve_large
+    return squared.as_needed(
+        lambda method: program(X, *arguments, method=method),
+        replace(method, has_qr=has_qr),
+        X.shape[1],
+    )
+
+
+def _solve(
     X: Array,
     Y: Array,
     weights: Array,
@@ -235,7 +242,7 @@ def solve(
             method=method,
         )
 
-    if isinstance(loss, Squared):
+    if isinstance(loss, Squared) or Y.shape[1] == 1:
         found = solve_rows(
             DeviceRows(X, Y, weights), penalty, loss, scale, intercept, max_iter, method=method
         )
@@ -243,7 +250,8 @@ def solve(
         each = lax.map(of_target, Y.T)
         origin = each.origin[0]
         level = jax.vmap(lambda fit: fit.at(origin[None])[0, 0])(each)
-        status = first_failure(each.status)
+        needs_qr = jnp.any(each.status == NEEDS_QR)
+        status = jnp.where(needs_qr, NEEDS_QR, first_failure(each.status))
         found = LinearFit(
             each.coef[:, 0],
             level,
@@ -257,6 +265,10 @@ def solve(
     return _checked(
         found, Y, weights, penalty.is_valid() & loss.is_valid() & (scale is None or scale > 0)
     )
+
+
+_solve_small = compiled(_solve, "method", ONE_CORE)
+_solve_large = compiled(_solve, "method")
 
 
 @partial(compiled, static=("max_active", "has_free_columns"))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxreg._numerics.algebra import cholesky, dot
+from jaxreg._numerics.algebra import cholesky_with_diagonal, dot, identity
 from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.inputs import as_float, as_training_data
 from jaxreg._numerics.penalty import Penalty
@@ -53,15 +53,15 @@ def ridge_loo(
     )[..., 0]
 
 
-@compiled
+@partial(compiled, options=ONE_CORE, brief=1024)
 def smoother(problem: Problem, unit: Penalty, standardize: Any, typical_l2: Any) -> Smoother:
     """Whitening by the Gram matrix plus a typical penalty copes with any units and any rank."""
     assert problem.gram is not None
     p = len(unit.l2)
     gram, penalty = problem.gram[:p, :p], problem.scaling.scaled_penalty(unit, 0, standardize).l2
     diagonal = (1 + typical_l2 * penalty) * (1 + 4 * p * jnp.finfo(gram.dtype).eps)
-    lower = cholesky(jnp.fill_diagonal(gram, diagonal, inplace=False))
-    whiten = solve_triangular(lower, jnp.eye(p, dtype=gram.dtype), lower=True)
+    lower = cholesky_with_diagonal(gram, diagonal)
+    whiten = solve_triangular(lower, identity(p, gram.dtype), lower=True)
     directions = dot(whiten.T, jnp.linalg.eigh(dot(dot(whiten, gram), whiten.T))[1])
     strength = jnp.maximum(jnp.sum(directions * dot(gram, directions), axis=0), 0)
     return Smoother(

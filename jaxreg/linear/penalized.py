@@ -5,21 +5,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.compiling import compiled, materialize
+from jaxreg._numerics.bookkeeping import bookkeeping, library_of
+from jaxreg._numerics.compiling import ONE_CORE, compiled, materialize
 from jaxreg._numerics.indexing import arange, put_where, round_up, take
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import quadratic
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.quadratic import Quadratic, with_unit_diagonal
-from jaxreg.linear.scaling import Problem
+from jaxreg.linear.scaling import Problem, Scaling
 
 MAX_ITER = 1000
 _ALPHAS_PER_CHECK, _STEPS_DOWN = 12, 8
 _LEAST_L1_RATIO = 1e-3
+_BRIEF = 100  # values; with ten columns or more, the loops here repay being optimised
 
 
 class _Sequence(NamedTuple):
@@ -33,7 +36,7 @@ def default_working_set(shape: tuple[int, ...]) -> int:
     return min(shape[1], round_up(9 * shape[0] // 8 + 64, 8))
 
 
-@partial(compiled, static="max_active")
+@partial(compiled, static="max_active", options=ONE_CORE, brief=_BRIEF)
 def solve(
     problem: Problem,
     penalty: Penalty,
@@ -46,7 +49,7 @@ def solve(
     """One fit per target, from the (targets, columns) coefficients `start`."""
     scaling, p = problem.scaling, len(penalty.l1)
 
-    def of_target(target: Array) -> _Sequence:
+    def of_target(target: Any) -> _Sequence:
         unit = scaling.scaled_penalty(penalty, target, standardize)
         z = start[target] * scaling.spread[:p] / scaling.spread[p + target]
         alphas = jnp.ones(1, z.dtype)
@@ -58,13 +61,16 @@ def solve(
         found = _sequence(problem, target, unit, alphas, z, max_iter, max_active)
         return _Sequence(found.z[-1], found.n_iter.sum(dtype=jnp.int32), found.status[-1])
 
-    found = lax.map(of_target, arange(len(start)))
+    if len(start) == 1:
+        found = jax.tree.map(lambda values: values[None], of_target(0))
+    else:
+        found = lax.map(of_target, arange(len(start)))
     return scaling.unscaled(
         found.z, penalty, n_iter=found.n_iter.max(), status=first_failure(found.status)
     )
 
 
-@partial(compiled, static="max_active")
+@partial(compiled, static="max_active", options=ONE_CORE, brief=_BRIEF)
 def solve_path(
     problem: Problem,
     unit: Penalty,
@@ -86,22 +92,55 @@ def solve_path(
     )
 
 
-@partial(compiled, static=("max_active", "has_free_columns"))
+@compiled
+def solve_paths(
+    problems: Problem, unit: Penalty, standardize: Any, alphas: Array, starts: Array, max_iter: Any
+) -> LinearFit:
+    """`solve_path` for a stack of tall problems, side by side."""
+
+    def of_problem(problem: Problem, start: Array) -> LinearFit:
+        return solve_path(
+            problem, unit, standardize, alphas, start, max_iter, max_active=len(start)
+        )
+
+    return jax.vmap(of_problem)(problems, starts)
+
+
 def largest_alpha(
     problem: Problem, unit: Penalty, standardize: Any, *, max_active: int, has_free_columns: bool
 ) -> Array:
     """The least alpha that zeroes every penalised coefficient. Near ridge, one that nearly does."""
-    p = len(unit.l1)
-    scaled = problem.scaling.scaled_penalty(unit, 0, standardize)
-    floor = unit._replace(l1=jnp.maximum(unit.l1, _LEAST_L1_RATIO * unit.l2))
-    l1 = problem.scaling.scaled_penalty(floor, 0, standardize).l1
-    z = jnp.clip(jnp.zeros_like(l1), scaled.lower, scaled.upper)
+    z = None
     if has_free_columns:
-        held = Penalty(0 * z, 0 * z, *(jnp.where(l1 > 0, z, bound) for bound in scaled[2:]))
-        z = _sequence(problem, 0, held, jnp.ones(1, z.dtype), z, MAX_ITER, max_active).z[0]
-    gradient = problem.products(jnp.append(z, -1))[:p]
-    top = jnp.max(jnp.where(l1 > 0, quadratic.pull(z, gradient, scaled) / l1, 0))
-    return jnp.where(top > 0, top, 1)
+        z = _fit_of_free_columns(problem, unit, standardize, max_active=max_active)
+    return _alpha_that_holds(problem, unit, standardize, z)
+
+
+def _at_largest_alpha(scaling: Scaling, unit: Penalty, standardize: Any) -> tuple[Penalty, Array]:
+    """The scaled penalty with a least share of L1, and the coefficients that it favours."""
+    xp = library_of(scaling.centre)
+    floor = unit._replace(l1=xp.maximum(unit.l1, _LEAST_L1_RATIO * unit.l2))
+    scaled = scaling.scaled_penalty(floor, 0, standardize)
+    return scaled, xp.clip(0, scaled.lower, scaled.upper)
+
+
+@partial(compiled, static="max_active", options=ONE_CORE, brief=_BRIEF)
+def _fit_of_free_columns(
+    problem: Problem, unit: Penalty, standardize: Any, *, max_active: int
+) -> Array:
+    scaled, z = _at_largest_alpha(problem.scaling, unit, standardize)
+    held = Penalty(0 * z, 0 * z, *(jnp.where(scaled.l1 > 0, z, bound) for bound in scaled[2:]))
+    return _sequence(problem, 0, held, jnp.ones(1, z.dtype), z, MAX_ITER, max_active).z[0]
+
+
+@bookkeeping
+def _alpha_that_holds(problem: Problem, unit: Penalty, standardize: Any, z: Array | None) -> Array:
+    """The least at which no penalised coefficient leaves z."""
+    scaled, favoured = _at_largest_alpha(problem.scaling, unit, standardize)
+    xp, z = library_of(favoured), favoured if z is None else z
+    gradient = problem.products(xp.append(z, -xp.ones_like(z[0])))[: len(z)]
+    top = xp.max(xp.where(scaled.l1 > 0, quadratic.pull(z, gradient, scaled) / scaled.l1, 0))
+    return xp.where(top > 0, top, 1)
 
 
 def _sequence(
@@ -208,29 +247,21 @@ def _by_working_set(
     return lax.while_loop(can_advance, advance, state).found
 
 
-@compiled
+@bookkeeping
 def duality_gap(problem: Problem, penalty: Penalty, standardize: Any, coef: Array) -> Array:
     """Per target, a bound on how far the objective lies above its minimum."""
-    scaling, p = problem.scaling, len(penalty.l1)
-
-    def of_target(target: Array, coef: Array) -> Array:
-        scaled = scaling.scaled_penalty(penalty, target, standardize)
-        z = coef * scaling.spread[:p] / scaling.spread[p + target]
-        contrast = jnp.zeros_like(scaling.centre).at[:p].set(-z).at[p + target].set(1)
-        products = problem.products(contrast)
-        pull, mean_square = products[:p], dot(contrast, products)
-        # Shrink the dual point until no coefficient could run to infinity.
-        is_open = (scaled.l2 == 0) & jnp.isinf(jnp.where(pull > 0, scaled.upper, scaled.lower))
-        shrink = jnp.min(
-            jnp.where(is_open & (scaled.l1 > 0), scaled.l1 / jnp.abs(pull), 1), initial=1
-        )
-        excess = shrink * pull - jnp.clip(shrink * pull, -scaled.l1, scaled.l1)
-        best = jnp.where((excess == 0) | is_open, 0, excess / scaled.l2)
-        best = jnp.where(is_open & (scaled.l1 == 0), z, jnp.clip(best, scaled.lower, scaled.upper))
-        gap = scaled.value(z) - scaled.value(best) + shrink * dot(pull, best - z)
-        return (
-            jnp.maximum(gap + (1 - shrink) ** 2 * mean_square / 2, 0)
-            * scaling.spread[p + target] ** 2
-        )
-
-    return jax.vmap(of_target)(arange(len(coef)), coef)
+    xp, spread, (n_targets, p) = library_of(coef), problem.scaling.spread, coef.shape
+    scaled = problem.scaling.scaled_penalty(penalty, np.arange(n_targets)[:, None], standardize)
+    z = coef * spread[:p] / spread[p:, None]
+    contrast = xp.hstack([-z, xp.eye(n_targets, dtype=z.dtype)])
+    products = problem.products(contrast)
+    pull, mean_square = products[:, :p], xp.sum(contrast * products, axis=1)
+    # Shrink the dual point until no coefficient could run to infinity.
+    is_open = (scaled.l2 == 0) & xp.isinf(xp.where(pull > 0, scaled.upper, scaled.lower))
+    shrink = xp.where(is_open & (scaled.l1 > 0), scaled.l1 / abs(pull), 1).min(axis=1, initial=1)
+    pull = shrink[:, None] * pull
+    excess = pull - xp.clip(pull, -scaled.l1, scaled.l1)
+    best = xp.where((excess == 0) | is_open, 0, excess / scaled.l2)
+    best = xp.where(is_open & (scaled.l1 == 0), z, xp.clip(best, scaled.lower, scaled.upper))
+    gap = scaled.value(z) - scaled.value(best) + xp.sum(pull * (best - z), axis=1)
+    return xp.maximum(gap + (1 - shrink) ** 2 * mean_square / 2, 0) * spread[p:] ** 2

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._numerics import interior_point
@@ -21,10 +22,12 @@ from jaxreg.linear import direct
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Scaling, problem_of
+from jaxreg.linear.squared import Method
 from jaxreg.losses import PiecewiseLinear
 
 _SAMPLE_STEPS, _BAND_STEPS = 8, 64  # at the median
 _MOST_BANDS = 3
+_FEWEST_REDUCED = 4096  # rows; with fewer, the reduction saves a millisecond and compiles a second
 
 
 class _Setup(NamedTuple):
@@ -51,15 +54,31 @@ class _Setup(NamedTuple):
 
 
 def solve(
-    rows: Rows, penalty: Penalty, loss: PiecewiseLinear, intercept: Any, max_iter: Any
+    rows: Rows,
+    penalty: Penalty,
+    loss: PiecewiseLinear,
+    intercept: Any,
+    max_iter: Any,
+    method: Method,
 ) -> LinearFit:
     y_centre, y_unit, tamed = _tamed_target(rows.Y, rows.weights, intercept)
     tamed_rows = rows.with_target(tamed, rows.weights)
     problem = problem_of(tamed_rows, intercept)
     ridge = Penalty(0 * penalty.l1, penalty.l1 + penalty.l2, -jnp.inf, jnp.inf)
-    rough = direct.solve(tamed_rows, problem, ridge, False)
+    rough = direct.solve(tamed_rows, problem, ridge, False, method.has_qr, is_rough=True)
     del tamed, tamed_rows
-    setup, start = _set_up(problem.scaling, rough, y_centre, y_unit, penalty, loss, intercept)
+    setup, start = _set_up(
+        problem.scaling,
+        rough,
+        y_centre,
+        y_unit,
+        penalty,
+        loss,
+        intercept,
+        has_corners=method.has_corners,
+    )
+    if not method.has_qr:
+        max_iter = jnp.where(rough.status == direct.NEEDS_QR, 0, max_iter)
     return _unscaled(setup, _minimise_tall(rows, setup, start, max_iter), rough, penalty)
 
 
@@ -73,7 +92,7 @@ def _tamed_target(Y: Array, weights: Array, intercept: Any) -> tuple[Array, Arra
     return centre, unit, jnp.clip((y - centre) / unit, -10, 10)[:, None]
 
 
-@compiled
+@partial(compiled, static="has_corners")
 def _set_up(
     scaling: Scaling,
     rough: LinearFit,
@@ -82,6 +101,8 @@ def _set_up(
     penalty: Penalty,
     loss: PiecewiseLinear,
     intercept: Any,
+    *,
+    has_corners: bool,
 ) -> tuple[_Setup, Array]:
     p, dtype = len(penalty.l1), y_unit.dtype
     ratio = jnp.append(scaling.spread[:p] / y_unit, 1)
@@ -93,6 +114,8 @@ def _set_up(
     scaled = Penalty(l1, jnp.where(l2 > 0, l2 / ratio, 0), lower, upper)
     hinges = loss_hinges(loss.hinges, y_unit)
     on_unknowns = penalty_hinges(scaled, hinges.weight.sum())
+    if not has_corners:
+        on_unknowns = Hinges(*(values[:0] for values in on_unknowns))
     level = rough.level[0] + dot(rough.coef[0], scaling.anchor_offset[:p])
     start = jnp.clip(jnp.append(rough.coef[0] * scaling.spread[:p], level), lower, upper)
     return _Setup(
@@ -104,18 +127,21 @@ def _set_up(
 def _unscaled(setup: _Setup, found: Solution, rough: LinearFit, penalty: Penalty) -> LinearFit:
     scaling, p = setup.scaling, len(penalty.l1)
     coef = found.z[:p] * (setup.y_unit / scaling.spread[:p]) * (scaling.stretch[:p] > 0)
-    coef = interior_point.onto_corners(coef, found.at_corner[:, :p], penalty)
+    is_bounded: Any = np.False_
+    if len(found.at_corner):
+        coef = interior_point.onto_corners(coef, found.at_corner[:, :p], penalty)
+        is_bounded = jnp.any(jnp.isfinite(penalty.lower) | jnp.isfinite(penalty.upper))
     level = (
         setup.y_centre
         + setup.y_unit * found.z[p] * setup.intercept
         - dot(coef, scaling.anchor_offset[:p])
     )
-    bounded = jnp.isfinite(penalty.lower).any() | jnp.isfinite(penalty.upper).any()
     status = first_failure(
         scaling.status(p),
         flag(~found.converged, Status.NOT_CONVERGED),
-        flag(rough.collinear.any() & ~bounded, Status.RANK_DEFICIENT),
+        flag(rough.collinear.any() & ~is_bounded, Status.RANK_DEFICIENT),
     )
+    status = jnp.where(rough.status == direct.NEEDS_QR, rough.status, status)
     return replace(rough, coef=coef[None], level=level[None], n_iter=found.n_iter, status=status)
 
 
@@ -145,7 +171,7 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
 
     n = rows.shape[0]
     size = int(0.7 * (n * len(start)) ** (2 / 3))
-    if 4 * size > n or mesh_of(rows.weights) is not None:
+    if n <= _FEWEST_REDUCED or 4 * size > n or mesh_of(rows.weights) is not None:
         return whole()
     # The band is copied twice, so this keeps the memory well under half of X.
     size = min(size, max(n // 8, size // 2))

@@ -11,7 +11,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.algebra import branch, cholesky, cholesky_solve, dot
+from jaxreg._numerics.algebra import (
+    branch,
+    cholesky_solve,
+    cholesky_with_diagonal,
+    dot,
+    with_diagonal,
+)
+from jaxreg._numerics.bookkeeping import library_of
 from jaxreg._numerics.indexing import arange, either, running_count, take, true_positions
 from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.penalty import Penalty
@@ -38,7 +45,7 @@ class Solved(NamedTuple):
 
 def with_unit_diagonal(gram: Array) -> Array:
     """A constant column then has its optimum at 0."""
-    return jnp.where(jnp.eye(len(gram), dtype=bool), 1, gram)
+    return with_diagonal(gram, 1)
 
 
 def proximal(z: Array, gradient: Array, penalty: Penalty) -> Array:
@@ -56,7 +63,7 @@ def is_violated(z: Array, gradient: Array, penalty: Penalty) -> Array:
 
 def pull(z: Array, gradient: Array, penalty: Penalty) -> Array:
     """How hard the loss pulls each coefficient in a direction that its bounds allow."""
-    return jnp.maximum(-gradient * (z < penalty.upper), gradient * (z > penalty.lower))
+    return library_of(z).maximum(-gradient * (z < penalty.upper), gradient * (z > penalty.lower))
 
 
 def minimise(
@@ -101,6 +108,9 @@ def along_path(
 
     A GPU solves them side by side instead, all from `start`.
     """
+    if len(alphas) == 1:
+        solved = minimise(problem, unit.times(alphas[0]), start, max_iter, is_wide)
+        return Solved(*(values[None] for values in solved))
     sizes = tiles.for_backend()
     if sizes.is_parallel:
         return lax.map(
@@ -133,18 +143,24 @@ def _descend(
     p = len(z)
     settings = jnp.stack(penalty, axis=1)
 
+    def update(j: Array, point: tuple[Array, Array], may_move: Any = True) -> tuple[Array, Array]:
+        z, gradient = point
+        old = take(z, j)
+        new = jnp.where(
+            may_move, proximal(old, take(gradient, j), Penalty(*take(settings, j))), old
+        )
+        z = lax.dynamic_update_index_in_dim(z, new, j, 0, allow_negative_indices=False)
+        return z, gradient + (new - old) * take(gram, j)
+
+    if p <= _SMALLEST_NEWTON:  # A Newton step takes no longer than one sweep over all of them.
+        moves = is_violated(z, gradient, penalty)
+        return lax.fori_loop(0, p, lambda j, point: update(j, point, take(moves, j)), (z, gradient))
+
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         order, n_violated = true_positions(is_violated(state[0], state[1], penalty))
-
-        def update(number: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
-            z, gradient = point
-            j = take(order, number)
-            new = proximal(take(z, j), take(gradient, j), Penalty(*take(settings, j)))
-            return lax.dynamic_update_index_in_dim(z, new, j, 0), gradient + (
-                new - take(z, j)
-            ) * take(gram, j)
-
-        z, gradient = lax.fori_loop(jnp.int32(0), n_violated, update, state[:2])
+        z, gradient = lax.fori_loop(
+            jnp.int32(0), n_violated, lambda k, point: update(take(order, k), point), state[:2]
+        )
         return z, gradient, jnp.where(n_violated > 0, state[2] + n_violated, jnp.inf)
 
     def has_time(state: tuple[Array, Array, Array]) -> Array:
@@ -172,17 +188,23 @@ def _solve_for(gram: Array, l2: Array, chosen: Array, sides: Array, shrink: floa
 
     The factorisation has one of a few sizes, each `shrink` times the last.
     """
-    p, (order, n_chosen) = len(gram), true_positions(chosen)
-    n_sizes = 1 if tiles.for_backend().is_parallel else _MOST_NEWTON_SIZES
+    p, n_sizes = len(gram), 1 if tiles.for_backend().is_parallel else _MOST_NEWTON_SIZES
     sizes = sorted({max(round(p * shrink**k), min(p, _SMALLEST_NEWTON)) for k in range(n_sizes)})
+
+    def of_block(block: Array, l2: Array, sides: Array, live: Array) -> Array:
+        # The jitter turns a singular system into a long step that ends at a corner.
+        diagonal = (1 + l2) * (1 + 4 * len(block) * jnp.finfo(l2.dtype).eps)
+        lower = cholesky_with_diagonal(block * (live & live[:, None]), diagonal)
+        return cholesky_solve(lower, (sides * live).T).T
+
+    if len(sizes) == 1:
+        return jnp.where(chosen, jnp.nan_to_num(of_block(gram, l2, sides, chosen)), 0)
+    order, n_chosen = true_positions(chosen)
 
     def of_size(size: int) -> Array:
         index, live = order[:size], arange(size) < n_chosen
-        # The jitter turns a singular system into a long step that ends at a corner.
-        diagonal = (1 + take(l2, index)) * (1 + 4 * size * jnp.finfo(l2.dtype).eps)
-        block = take(gram, (index[:, None], index)) * (live & live[:, None])
-        hessian = jnp.where(jnp.eye(size, dtype=bool), diagonal, block)
-        found = cholesky_solve(cholesky(hessian), (take(sides, (..., index)) * live).T).T
+        block = take(gram, (index[:, None], index))
+        found = of_block(block, take(l2, index), take(sides, (..., index)), live)
         return jnp.pad(found, ((0, 0), (0, p - size)))
 
     size = jnp.sum(n_chosen > jnp.array(sizes[:-1], jnp.int32), dtype=jnp.int32)
@@ -244,8 +266,8 @@ def _newton(problem: Quadratic, penalty: Penalty, z: Array, gradient: Array) -> 
         moves = points - z
         changes = dot(moves, problem.gram)
         best = jnp.argmin(jnp.sum(moves * (slope + (changes + penalty.l2 * moves) / 2), axis=1))
-        fewer = jnp.sum(penalty.is_free(points[best])) < free.sum()
-        return points[best], gradient + changes[best], fewer
+        new = take(points, best)
+        return new, gradient + take(changes, best), jnp.any(free & ~penalty.is_free(new))
 
     start = z, gradient, is_violated(z, gradient, penalty).any()
     z = lax.while_loop(lambda state: state[2], step, start)[0]

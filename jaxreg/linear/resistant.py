@@ -14,7 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import cholesky, cholesky_solve, cross_products, dot
+from jaxreg._numerics.algebra import (
+    cholesky_solve,
+    cholesky_with_diagonal,
+    cross_products,
+    diagonal_of,
+    dot,
+)
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, either
 from jaxreg._numerics.medians import NORMAL_MAD, centres_and_spreads, median_magnitude
@@ -145,9 +151,9 @@ def _search(sample: Chunk, intercept: Any) -> tuple[_Units, Array, Array]:
 def _solve(design: Array, weights: Array, sides: Array) -> Array:
     """With the weighted cross products, and a ridge just large enough for a subset's lost rank."""
     gram = cross_products(design * jnp.sqrt(weights)[:, None])
-    diagonal = jnp.diagonal(gram)
+    diagonal = diagonal_of(gram)
     diagonal = diagonal * (1 + jnp.finfo(gram.dtype).eps ** 0.7) + (diagonal == 0)
-    return cholesky_solve(cholesky(jnp.fill_diagonal(gram, diagonal, inplace=False)), sides)
+    return cholesky_solve(cholesky_with_diagonal(gram, diagonal), sides)
 
 
 def _subsets(values: Array, weights: Array) -> Array:

@@ -8,15 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import branch, dot
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import either
 from jaxreg._numerics.medians import NORMAL_MAD, least_scale, median_magnitude
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import root_mean_square, sum_tolerance
 from jaxreg._numerics.status import Status, first_failure, flag
 from jaxreg.linear import resistant, squared
-from jaxreg.linear.direct import redundant_columns
+from jaxreg.linear.direct import NEEDS_QR, redundant_columns
 from jaxreg.linear.model import LinearFit
 from jaxreg.linear.rows import Chunk, Rows
 from jaxreg.linear.scaling import Problem, Scaling, problem_of
@@ -75,6 +74,8 @@ def solve(
         fit = squared.solve(reweighted, problem, shared, False, method, max_iter, state.fit.coef)
         residual = rows.map(_residuals, fit)
         new = _advanced(state, fit, residual, problem.scaling, weights, working, penalty, loss, s)
+        if not method.has_qr:
+            return new._replace(settled=new.settled | (fit.status == NEEDS_QR))
         if method.has_corners or problem.gram is None:
             return new
         pinned, settled = _pinning(new, problem)
@@ -93,6 +94,7 @@ def solve(
         flag(~settled | ~jnp.isfinite(fit.level).all(), Status.NOT_CONVERGED),
         fit.status,
     )
+    status = jnp.where(fit.status == NEEDS_QR, NEEDS_QR, status)
     return replace(fit, n_iter=n_iter - 1, status=status)
 
 
@@ -122,14 +124,12 @@ def _from_both_starts(
         last = rows.repeat(
             lambda state: goes_on(state) & (state.is_opening | is_ahead(state)),
             iterate,
-            _either(number == 0, first, second),
+            branch(number == 0, lambda: first, lambda: second),
         )
-        return _either(is_ahead(last), last, best), number + 1
+        needs_qr = last.fit.status == NEEDS_QR  # Then the whole fit is made again.
+        return branch(needs_qr | is_ahead(last), lambda: last, lambda: best), number + 1 + needs_qr
 
     return rows.repeat(lambda progress: progress[1] < 2, run, (first, jnp.int32(0)))[0]  # type: ignore[no-any-return]
-
-
-_either = compiled(either)
 
 
 @compiled

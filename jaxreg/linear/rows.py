@@ -4,14 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import cross_products, dot
+from jaxreg._numerics.bookkeeping import bookkeeping
 from jaxreg._numerics.chunks import reduce_chunks
 from jaxreg._numerics.compiling import compiled, materialize
-from jaxreg._numerics.precision import binary_scale
+from jaxreg._numerics.indexing import arange, take
+from jaxreg._numerics.precision import binary_scales
 from jaxreg._numerics.sharding import SPLIT, heaviest_row, mesh_of, on_shards
 
 FRAME_ROWS = 32
@@ -107,8 +109,10 @@ class DeviceRows(NamedTuple):
 
     def frame(self) -> Frame:
         def sample(rows: Chunk) -> Chunk:
-            first, size = jnp.argmax(rows.weights), min(FRAME_ROWS, len(rows.X))
-            return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), rows)
+            n_rows = len(rows.X)
+            index = lax.argmax(rows.weights, 0, np.int32) + arange(min(FRAME_ROWS, n_rows))
+            index = jnp.where(index < n_rows, index, index - n_rows)
+            return Chunk(*(take(values, index) for values in rows))
 
         return frame_of(on_shards(sample, mesh_of(self.X), SPLIT, SPLIT)(self.whole()))
 
@@ -122,11 +126,14 @@ class DeviceRows(NamedTuple):
 
 @compiled
 def frame_of(sample: Chunk) -> Frame:
-    """A frame at the heaviest row of a sample, in units that keep squares from overflowing."""
+    """A frame at the heaviest row of a sample, in units that keep squares from overflowing.
+
+    That row comes first, on each device that holds a part of the sample.
+    """
     values = jnp.hstack([sample.X, sample.Y])
-    origin = heaviest_row(values, sample.weights)
+    origin = values[0] if mesh_of(values) is None else heaviest_row(values, sample.weights)
     sizes = jnp.where(sample.weights[:, None] > 0, values, 0)
-    return Frame(origin, jax.vmap(binary_scale, 1)(sizes))
+    return Frame(origin, binary_scales(jnp.abs(sizes).max(axis=0)))
 
 
 @partial(compiled, static="diagonal")
@@ -138,9 +145,9 @@ def moments(chunk: Chunk, frame: Frame, diagonal: bool = False) -> Moments:
     return Moments(weight, mean, cross_products((values - mean) * jnp.sqrt(chunk.weights)[:, None]))
 
 
-@compiled
+@bookkeeping
 def merged(a: Moments, b: Moments) -> Moments:
     weight, step = a.weight + b.weight, b.mean - a.mean
-    share = b.weight / jnp.where(weight > 0, weight, 1)
-    between = jnp.outer(step, step) if a.cross.ndim == 2 else step**2
+    share = b.weight / (weight + (weight == 0))
+    between = step[:, None] * step if a.cross.ndim == 2 else step**2
     return Moments(weight, a.mean + share * step, a.cross + b.cross + a.weight * share * between)

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import diagonal_of, dot
+from jaxreg._numerics.bookkeeping import bookkeeping, library_of
 from jaxreg._numerics.compiling import compiled, materialize
+from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, first_failure, flag
@@ -35,7 +38,7 @@ class Scaling(NamedTuple):
     @property
     def spread(self) -> Array:
         """The data's units per scaled unit."""
-        return self.frame.unit / jnp.where(self.stretch > 0, self.stretch, 1)
+        return self.frame.unit / (self.stretch + (self.stretch == 0))
 
     @property
     def noise(self) -> Array:
@@ -50,22 +53,24 @@ class Scaling(NamedTuple):
         """Scaled rows whose plain products are the weighted mean products."""
         return self.scaled(chunk) * jnp.sqrt(chunk.weights / self.weight)[:, None]
 
-    @compiled
+    @bookkeeping
     def scaled_penalty(self, penalty: Penalty, target: Any, standardize: Any) -> Penalty:
-        p = len(penalty.l1)
+        """The penalty on the scaled coefficients of a target, or of each in a column of targets."""
+        xp, p = library_of(self.centre), len(penalty.l1)
         x, y = self.spread[:p], self.spread[p + target]
-        per_unit = jnp.where(standardize, self.deviation[:p], 1) / x
+        per_unit = xp.where(standardize, self.deviation[:p], 1) / x
         # Beyond this, a ridge penalty is as good as infinite, and squares would overflow.
-        l2 = jnp.minimum(penalty.l2 * per_unit * per_unit, jnp.finfo(x.dtype).max ** 0.4)
+        l2 = xp.minimum(penalty.l2 * per_unit * per_unit, np.finfo(x.dtype).max ** 0.4)
         return Penalty(
             penalty.l1 * per_unit / y, l2, penalty.lower * (x / y), penalty.upper * (x / y)
         )
 
     @partial(compiled, static="p")
     def status(self, p: int) -> Array:
-        finite = jnp.isfinite(self.deviation + self.centre)
+        is_finite = jnp.isfinite(self.deviation + self.centre)
+        first = jnp.min(jnp.where(is_finite, len(is_finite), arange(len(is_finite))))
         return first_failure(
-            flag(~finite[:p].all(), Status.INVALID_X), flag(~finite[p:].all(), Status.INVALID_Y)
+            flag(first < p, Status.INVALID_X), flag(first < len(is_finite), Status.INVALID_Y)
         )
 
     def unscaled(self, z: Array, penalty: Penalty, **results: Any) -> LinearFit:
@@ -79,7 +84,7 @@ class Scaling(NamedTuple):
             coef = jnp.where(is_there, bound, coef)
         level = self.anchor[p:] + (self.anchor_offset[p:] - dot(coef, self.anchor_offset[:p]))
         setting = flag(~penalty.is_valid(), Status.INVALID_SETTING)
-        invalid = first_failure(self.status(p), setting)
+        invalid = materialize(first_failure(self.status(p), setting))
         found = {
             "collinear": jnp.zeros(p, bool),
             "rank": jnp.int32(p),
@@ -98,10 +103,11 @@ class Problem(NamedTuple):
     design: Array | None  # for wide data
 
     def products(self, contrast: Array) -> Array:
-        """Each column's mean product with a combination of the columns."""
+        """Each column's mean product with a combination of the columns, or with several."""
         if self.gram is not None:
-            return dot(self.gram, contrast)
-        return dot(dot(self.design, contrast), self.design)
+            return dot(contrast, self.gram)
+        assert self.design is not None
+        return dot(dot(contrast, self.design.T), self.design)
 
 
 def is_wide(shape: tuple[int, ...]) -> bool:
@@ -115,12 +121,12 @@ def problem_of(rows: Rows, intercept: Any, frame: Frame | None = None) -> Proble
     return tall_problem(rows.reduce(sums.moments, sums.merged, frame), frame, intercept)
 
 
-@compiled
+@bookkeeping
 def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
-    scaling = _scaling(moments._replace(cross=jnp.diagonal(moments.cross)), frame, intercept)
+    scaling = _scaling(moments._replace(cross=diagonal_of(moments.cross)), frame, intercept)
     offset = (moments.mean - scaling.centre) * scaling.stretch
     gram = moments.cross / moments.weight * scaling.stretch * scaling.stretch[:, None]
-    return Problem(scaling, gram + jnp.outer(offset, offset), None)
+    return Problem(scaling, gram + offset[:, None] * offset, None)
 
 
 @compiled
@@ -145,15 +151,18 @@ def scaling_of(data: Chunk, frame: Frame, intercept: Any) -> Scaling:
 
 
 def _scaling(moments: Moments, frame: Frame, intercept: Any) -> Scaling:
+    xp = library_of(moments.mean)
     zero = -frame.origin / frame.unit
-    deviation = jnp.sqrt(moments.cross / moments.weight)
+    deviation = xp.sqrt(moments.cross / moments.weight)
     # Variation in the last bit alone is rounding, not data.
-    deviation *= ~(deviation <= jnp.finfo(deviation.dtype).eps * jnp.abs(moments.mean - zero))
-    centre = jnp.where(intercept, moments.mean, zero)
-    size = jnp.hypot(deviation, moments.mean - centre)
+    deviation *= ~(deviation <= xp.finfo(deviation.dtype).eps * xp.abs(moments.mean - zero))
+    centre = xp.where(intercept, moments.mean, zero)
+    size = xp.sqrt(deviation**2 + (moments.mean - centre) ** 2)
     # The frame's origin is a training row, which a fit must not carry into a saved file.
     from_origin = moments.mean * frame.unit
-    mean = materialize(frame.origin + from_origin)
-    anchor, offset = (jnp.where(intercept, a, 0) for a in (mean, frame.origin - mean + from_origin))
-    stretch = jnp.where(size == 0, 0, 1 / size)
+    anchor = xp.where(intercept, frame.origin + from_origin, 0)
+    if xp is jnp:  # XLA would cancel the terms below, which measure the anchor's rounding.
+        anchor = materialize(anchor)
+    offset = xp.where(intercept, frame.origin - anchor + from_origin, 0)
+    stretch = xp.where(size == 0, 0, 1 / size)
     return Scaling(frame, moments.weight, centre, stretch, deviation * frame.unit, anchor, offset)

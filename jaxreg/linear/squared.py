@@ -1,7 +1,7 @@
 """Penalised weighted least squares, by whichever solver suits it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -26,6 +26,7 @@ class Method:
     has_corners: bool  # an L1 penalty or a bound
     max_active: int
     redescends: bool  # whether the loss needs a high-breakdown start
+    has_qr: bool = True  # whether the program holds the solver for badly conditioned columns
 
 
 def method_for(
@@ -51,27 +52,34 @@ def solve(
         with blas_between_products(rows.shape[0]):
             return jax.block_until_ready(direct.solve(rows, problem, penalty, standardize))
     if not method.has_corners:
-        return direct.solve(rows, problem, penalty, standardize)
+        return direct.solve(rows, problem, penalty, standardize, method.has_qr)
     if start is None:
         p = rows.shape[1]
         start = np.zeros((len(problem.scaling.centre) - p, p), problem.scaling.centre.dtype)
-    return with_enough_room(
-        lambda size: penalized.solve(
-            problem, penalty, standardize, start, max_iter, max_active=size
+    return as_needed(
+        lambda method: penalized.solve(
+            problem, penalty, standardize, start, max_iter, max_active=method.max_active
         ),
-        method.max_active,
+        replace(method, has_qr=True),
         rows.shape[1],
     )
 
 
-def with_enough_room(run: Callable[[int], LinearFit], size: int, n_columns: int) -> LinearFit:
-    """`run(size)`, and outside `jit` again with a larger working set until one is large enough."""
+def as_needed(run: Callable[[Method], Any], method: Method, n_columns: int) -> Any:
+    """`run(method)`, and outside `jit` again until the method suffices for the data.
+
+    A method may lack the solver for badly conditioned columns, or room in its working set.
+    """
     most = min(n_columns, _LARGEST_WORKING_SET)
     while True:
-        with blas_between_products(size):
-            fit = run(size)
-            if size >= most or is_traced(fit):
+        with blas_between_products(method.max_active):
+            fit = run(method)
+            if is_traced(fit) or (method.has_qr and method.max_active >= most):
                 return fit
-            if int(jax.block_until_ready(fit.status)) != Status.TOO_MANY_ACTIVE:
-                return fit
-        size = min(2 * size, most)
+            status = int(jax.block_until_ready(fit.status))
+        if status == direct.NEEDS_QR:
+            method = replace(method, has_qr=True)
+        elif status == Status.TOO_MANY_ACTIVE and method.max_active < most:
+            method = replace(method, max_active=min(2 * method.max_active, most))
+        else:
+            return fit
