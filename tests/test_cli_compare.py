@@ -3,8 +3,11 @@
 import itertools
 import os
 import re
+import subprocess
+import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -58,6 +61,34 @@ def test_a_model_that_is_out_of_time_says_so_in_its_row(compare):
 def test_an_unknown_model_is_named(compare):
     with pytest.raises(ValueError, match=r"no model 'forrest'\. Choose from linear"):
         compare("--models", "tree,forrest")
+
+
+def test_rows_reach_a_pipe_and_no_code_is_run_from_the_folder_of_the_data(compare, tmp_path):
+    for name in ("multiprocessing", "pandas", "jax"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(9)")
+    words = [
+        "-P",
+        "-m",
+        "jaxreg",
+        "compare",
+        "a.csv",
+        "--target",
+        "price",
+        "--models",
+        "linear",
+        "--folds",
+        "200",
+    ]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment.pop("PYTHONUNBUFFERED", None)
+    with subprocess.Popen(
+        [sys.executable, *words], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, bufsize=0
+    ) as command:
+        pieces = list(iter(lambda: command.stdout.read(1 << 16), b""))
+    assert command.returncode == 0
+    first = next(piece for piece in pieces if b"Mean (baseline)" in piece)
+    assert b"Cross-validated" not in first
+    assert b"Cross-validated" in b"".join(pieces)
 
 
 class Scripted:

@@ -1,6 +1,7 @@
 """`jaxreg compare`: cross-validate the models in the workers, and score each as it finishes."""
 
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -46,6 +47,7 @@ class Comparison:
     def rows(self, time_limit: float) -> Iterator[Row | None]:
         """The baseline, each model as it ends, and their stack. None marks one fold's end."""
         y, folds = self._y, self._folds
+        import_module("scipy.optimize")  # for the stack, while the workers are still importing
         self._workers.results(_task("check", self._X))
         baseline = np.array([y[folds != fold].mean() for fold in range(self._n_folds)])[folds]
         yield Row(_BASELINE, 0, *_rmse(baseline, y))

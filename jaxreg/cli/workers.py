@@ -12,15 +12,13 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from multiprocessing.connection import wait
 from typing import Any, Literal, NamedTuple, Self
 
 _MOST_WORKERS = 4  # Each holds its own JAX, and the longer fits use every core by themselves.
-# On Linux one server does the imports for all workers, and for those that replace stopped ones.
-_CAN_FORK = sys.platform == "linux"
-_CONTEXT: Any = multiprocessing.get_context("forkserver" if _CAN_FORK else "spawn")
 
 
 class Task(NamedTuple):
@@ -40,22 +38,45 @@ class Event(NamedTuple):
     seconds: float  # since the task began
 
 
-def start_importing() -> None:
-    """Let the workers' imports run while this process reads its table."""
-    if _CAN_FORK:
+@cache
+def start_importing() -> Any:
+    """Let the workers' imports run while this process reads its table. Returns their context.
+
+    On Linux one server does the imports for all workers, and for those that replace stopped ones.
+    """
+    if sys.platform == "linux":
         from multiprocessing import forkserver
 
-        _CONTEXT.set_forkserver_preload(["jaxreg.cli.preload"])
-        forkserver.ensure_running()
+        forkserver.set_forkserver_preload(["jaxreg.cli.preload"])
+        with suppress(OSError), _same_path():  # It needs a temporary folder with a short name.
+            forkserver.ensure_running()
+            return multiprocessing.get_context("forkserver")
+    return multiprocessing.get_context("spawn")
+
+
+@contextmanager
+def _same_path() -> Iterator[None]:
+    """New interpreters import from where this one does, and not from the folder of the data."""
+    wanted = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    before = {name: os.environ.pop(name) for name in wanted if name in os.environ}
+    os.environ.update(wanted)
+    try:
+        yield
+    finally:
+        for name in wanted:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 class _Worker:
     """A process, and the task that it is on."""
 
     def __init__(self) -> None:
-        self.pipe, far_end = _CONTEXT.Pipe()
-        self.process = _CONTEXT.Process(target=_serve, args=(far_end,), daemon=True)
-        self.process.start()
+        context = start_importing()
+        self.pipe, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(far_end,), daemon=True)
+        with _same_path():
+            self.process.start()
         far_end.close()
         self.began = math.inf  # Imports do not count against a task's time.
 
@@ -76,7 +97,6 @@ class Workers:
         self._busy: dict[_Worker, Task] = {}
 
     def __enter__(self) -> Self:
-        start_importing()
         return self
 
     def __exit__(self, *_: object) -> None:
