@@ -124,7 +124,7 @@ def test_elementary_functions_survive_compilation(names):
     def curve(theta, x, library=jnp):
         return theta[0] * sum(getattr(library, name)(x[0] / theta[1]) for name in names.split())
 
-    x = np.linspace(0.1, 1.5, 200)
+    x = np.linspace(0.1, 1.5, 5000)  # A brief call would not be vectorised.
     # From here, the sum's first steps end at the edge of the arcsine's domain.
     model = NonlinearRegression(curve, [1.0, 3.0]).fit(x[:, None], curve([3.0, 2.0], [x], np))
     assert_allclose(model.params_, [3, 2], rtol=1e-9)

@@ -11,7 +11,15 @@ from jax import Array, lax
 from jaxreg._numerics import tiles
 from jaxreg._runtime.dispatch import Dispatcher, is_outermost
 
-__all__ = ["ONE_CORE", "TREES", "compiled", "is_outermost", "keeps_barriers", "materialize"]
+__all__ = [
+    "ONE_CORE",
+    "TREES",
+    "compiled",
+    "is_outermost",
+    "keeps_barriers",
+    "materialize",
+    "without_passes",
+]
 
 Values = TypeVar("Values")
 
@@ -66,6 +74,12 @@ def _options_for(options: dict[str, Any], brief: int, largest: int) -> dict[str,
 def _surroundings() -> tuple[tiles.Tiles, str]:
     """What traced code may read besides its arguments, JAX's settings and constants."""
     return tiles.for_backend(), jax.default_backend()
+
+
+def without_passes(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """`options` with more of XLA's passes turned off."""
+    earlier = filter(None, [options.get("xla_disable_hlo_passes")])
+    return options | {"xla_disable_hlo_passes": ",".join([*earlier, *names])}
 
 
 def keeps_barriers() -> bool:

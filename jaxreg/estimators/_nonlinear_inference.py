@@ -3,17 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg._numerics import medians
-from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.inputs import check_choice
-from jaxreg._numerics.status import Status, first_failure, flag
+from jaxreg._numerics.status import Status
 from jaxreg.estimators._intervals import band_error, interval
 from jaxreg.estimators._kept_rows import NeedsRowsError
 from jaxreg.estimators._numeric_base import NumericRegressor
@@ -26,9 +23,12 @@ from jaxreg.estimators._runtime import (
     training_size,
 )
 from jaxreg.estimators._summary import Summary, coefficient_table, with_likelihood
-from jaxreg.linear import Inference, LinearFit, inference
 from jaxreg.losses import Loss, Squared
 from jaxreg.nonlinear import NonlinearFit
+from jaxreg.nonlinear.model import predictions
+
+if TYPE_CHECKING:  # A fit and its predictions need nothing of the linear family.
+    from jaxreg.linear import Inference
 
 _VALUES_PER_CALL = 1 << 20  # of the Jacobians of many curves
 
@@ -47,7 +47,7 @@ class WithInference(NumericRegressor):
     _loss: Loss | None  # None where standard errors do not hold
     _is_free: np.ndarray  # per parameter: whether it is neither fixed nor at a bound
     _rows: Rows | None
-    _by_covariance: dict[str, Inference]  # those that a file gave
+    _by_covariance: dict[str, "Inference"]  # those that a file gave
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predicted(self._encoded(X))
@@ -83,7 +83,8 @@ class WithInference(NumericRegressor):
 
     @in_float64
     def _predicted(self, X: np.ndarray) -> np.ndarray:
-        predicted = map_query_blocks(lambda block, _: np.asarray(self._fit.predict(block)).T, X)
+        at = partial(predictions, self._fit.model, self._fit.theta)
+        predicted = map_query_blocks(lambda block, _: np.asarray(at(block)).T, X)
         is_bad = ~np.isfinite(predicted) & np.isfinite(self._fit.theta).all(axis=-1)
         if is_bad.any():
             raise ValueError(
@@ -107,9 +108,11 @@ class WithInference(NumericRegressor):
         has_result = is_robust or np.any(self._fit.converged)
         return bool(self._loss is not None and self._is_free.any() and has_result)
 
-    def _inference(self, cov: str) -> Inference:
+    def _inference(self, cov: str) -> "Inference":
+        from jaxreg.linear.inference import COVARIANCES
+
         self._check_fitted()
-        check_choice("cov", cov, inference.COVARIANCES)
+        check_choice("cov", cov, COVARIANCES)
         converged = self._only(self._fit).converged
         if self._loss is None or not self._is_free.any():
             raise ValueError(
@@ -123,14 +126,16 @@ class WithInference(NumericRegressor):
         return found
 
     @in_float64
-    def _of_every_curve(self, cov: str) -> Inference:
+    def _of_every_curve(self, cov: str) -> "Inference":
+        from jaxreg.estimators._curve_linearisation import linearised
+
         if cov in self._by_covariance:
             return self._by_covariance[cov]
         if self._rows is None:
             raise NeedsRowsError("This statistic")
         (X, y, weights), fit = self._rows, self._fit
         size = training_size(len(y)) if y.ndim == 1 else round_up(len(y), 4)
-        run = partial(_linearised, fit, self._loss, cov, padded(X, size), padded(weights, size))
+        run = partial(linearised, fit, self._loss, cov, padded(X, size), padded(weights, size))
         if y.ndim == 1:
             return to_numpy(run(fit.theta, fit.scale, self._is_free, padded(y, size)))
         n_curves, parts = y.shape[1], []
@@ -148,40 +153,4 @@ def of_curves(parts: Any, index: Any) -> Any:
         lambda part: part.select(index) if isinstance(part, NonlinearFit) else part[index],
         parts,
         is_leaf=lambda part: isinstance(part, NonlinearFit),
-    )
-
-
-def _linearised(
-    fit: NonlinearFit, loss: Any, cov: str, X: Any, weights: Any, *curve: Any
-) -> Inference:
-    """Regress one curve's residuals on its Jacobian, in which a held parameter has zeros."""
-    theta, scale, is_free, y = curve
-    one = replace(fit, theta=theta)
-    slopes, no_step, residuals, tss, is_collapsed = _regression(
-        one.jacobian(X), one.predict(X), scale, is_free, y, weights, loss
-    )
-    found = inference.from_rows(no_step, slopes, residuals, weights, loss, False, cov)
-    status = first_failure(flag(is_collapsed, Status.COLLAPSED_SCALE), found.status)
-    return replace(found.without_rows(), tss=tss, status=status)
-
-
-@compiled
-def _regression(
-    slopes: Any, fitted: Any, scale: Any, is_free: Any, y: Any, weights: Any, loss: Loss
-) -> tuple[Any, ...]:
-    """Its X, fit and y; the curve's total sum of squares; and whether the scale has collapsed."""
-
-    def spread(values: Any) -> Any:
-        centred = values - jnp.average(values, weights=weights)
-        return jnp.sqrt(jnp.average(centred**2, weights=weights))
-
-    fitted, zeros = jnp.where(weights > 0, fitted, 0), jnp.zeros(len(is_free), y.dtype)
-    sizes = spread(fitted), jnp.average(jnp.abs(fitted), weights=weights), spread(y - fitted)
-    return (
-        jnp.where(is_free, slopes, 0),
-        LinearFit(zeros, zeros[0], zeros, scale, None, None, None, None),
-        y - fitted,
-        weights.sum() * spread(y) ** 2,
-        not isinstance(loss, Squared)
-        and medians.is_collapsed(scale, *sizes, medians.is_mostly_one_value(y, weights)),
     )

@@ -20,7 +20,6 @@ from jaxreg.estimators._kept_rows import may_keep_rows
 from jaxreg.estimators._loss_settings import checked_loss, checked_scale
 from jaxreg.estimators._nonlinear_inference import Rows, WithInference, of_curves
 from jaxreg.estimators._numeric_base import Encoded
-from jaxreg.estimators._out_of_bag import draw_seed
 from jaxreg.estimators._runtime import (
     in_float64,
     padded,
@@ -104,14 +103,16 @@ class NonlinearRegression(ManyTargets, WithInference):
         layout, start = self._starting_values(data)
         task, case = self._prepare(data, layout, start)
         if uses_optax:
+            from jaxreg.estimators._out_of_bag import draw_seed
+
             key = jax.random.key(draw_seed(self.random_state))
             found = fitting.descend(task, case, key, self.optimizer, self.batch_size, layout)
         elif start.ndim == 2:
             found = solve_many(task, case, self.n_jobs)
         else:
             found = fitting.solve(task, case)
-        fit = fitting.as_fit(found, task, case, layout)
-        fit = to_numpy(fit if self.starts is None else fit.best())
+        fit = to_numpy(fitting.as_fit(found, task, case, layout))
+        fit = fit if self.starts is None else jax.tree.map(np.asarray, fit.best())
         _report(fit, data, layout.unravel(start.reshape(-1, layout.size)[0]), self.model)
         self._design = data.design
         has_inference = not (np.any(case.penalty[:2]) or isinstance(task.loss, PiecewiseLinear))

@@ -6,20 +6,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.compiling import ONE_CORE, compiled
+from jaxreg._numerics.compiling import ONE_CORE, compiled, without_passes
 from jaxreg._numerics.indexing import put_where, take, true_positions
+from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import for_each_tile
 from jaxreg._numerics.penalty import Penalty
+from jaxreg._numerics.status import Status
 from jaxreg.nonlinear import marquardt
-from jaxreg.nonlinear.marquardt import State
+from jaxreg.nonlinear.marquardt import Outcome, State
 from jaxreg.nonlinear.model import Solution, solution_of
-from jaxreg.nonlinear.problem import Case, Task
+from jaxreg.nonlinear.problem import Case, Task, Units
 
 _WORK_PER_PIECE, _STEPS_PER_ROUND, _STEPS_PER_LAST_ROUND = 1 << 27, 4, 64
 _NARROWING, _FEWEST_LANES = 64, 512
+# Each value that XLA moves out of a loop is a kernel to compile. Only fits that share X gain by it.
+_UNHOISTED = without_passes(ONE_CORE, "while-loop-invariant-code-motion")
 
 
 def axes_of(case: Case) -> Any:
@@ -44,7 +49,7 @@ def lane_count(case: Case) -> int:
     return min(max(tiles.for_backend().curve_values // (case.y.shape[-1] * p), 1), n_fits)
 
 
-@compiled
+@partial(compiled, options=ONE_CORE)
 def start(task: Task, case: Case) -> State:
     axes = axes_of(case)
     return (marquardt.start if axes is None else jax.vmap(marquardt.start, (None, axes)))(
@@ -52,15 +57,22 @@ def start(task: Task, case: Case) -> State:
     )
 
 
-@partial(compiled, options=ONE_CORE)
 def advance(task: Task, case: Case, state: State) -> State:
-    """Many fits take a few steps in lanes, and then only the unfinished ones are regrouped."""
-    axes, n_rows, p = axes_of(case), case.y.shape[-1], case.start.shape[-1]
-    affordable = max(_WORK_PER_PIECE // (n_rows * (p + 8) ** 2 // 16 + p**3), 1)
-    if axes is None:
-        return marquardt.advance(
-            task, case, state, max(affordable // 64, 1) if task.is_hinged else affordable
-        )
+    return (_advance_one if case.start.ndim == 1 else _advance_many)(task, case, state)
+
+
+@partial(compiled, options=_UNHOISTED)
+def _advance_one(task: Task, case: Case, state: State) -> State:
+    n_rows, p = len(case.y), len(case.start)
+    affordable = _WORK_PER_PIECE // (n_rows * (p + 8) ** 2 // 16 + p**3)
+    n_steps = max(affordable // 64 if task.is_hinged else affordable, 1)
+    return marquardt.advance(task, case, state, n_steps)
+
+
+@partial(compiled, options=ONE_CORE)
+def _advance_many(task: Task, case: Case, state: State) -> State:
+    """The fits take a few steps in lanes, and then only the unfinished ones are regrouped."""
+    axes = axes_of(case)
     unfinished, count = true_positions(~state.is_done)
     wide = lane_count(case)
     # The last few fits must not drag a GPU's many lanes along.
@@ -81,12 +93,17 @@ def advance(task: Task, case: Case, state: State) -> State:
     return for_each_tile(count, narrow, in_lanes, state)
 
 
-@compiled
-def goes_on(state: State) -> Array:
-    return ~state.is_done.all()
+def goes_on(state: State) -> Any:
+    is_done = state.is_done if is_traced(state.is_done) else np.asarray(state.is_done)
+    return ~is_done.all()
 
 
-@compiled
 def finish(task: Task, state: State) -> Solution:
-    function = solution_of if state.is_done.ndim == 0 else jax.vmap(solution_of, (None, 0, 0, 0))
-    return function(task, state.units, state.best, state.n_iter)
+    is_sound = not is_traced(state.best) and np.all(np.asarray(state.best.status) == Status.OK)
+    return _finish(task, state.units, state.best, state.n_iter, not is_sound)
+
+
+@partial(compiled, static="diagnoses")
+def _finish(task: Task, units: Units, best: Outcome, n_iter: Array, diagnoses: bool) -> Solution:
+    of_one = partial(solution_of, task, diagnoses=diagnoses)
+    return (of_one if n_iter.ndim == 0 else jax.vmap(of_one))(units, best, n_iter)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -22,14 +23,15 @@ from jaxreg._numerics.inputs import (
 )
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.tracing import check_computed_indices, trace
-from jaxreg.nonlinear import batches, first_order, gradients, parameters
+from jaxreg.nonlinear import batches, parameters
+from jaxreg.nonlinear.marquardt import State
 from jaxreg.nonlinear.model import NonlinearFit, Solution, solution_of
 from jaxreg.nonlinear.parameters import Layout, OfVector
 from jaxreg.nonlinear.problem import Case, Task
 
 Model = Callable[[Any, Array], Array]
 MAX_ITER, MAX_OPTIMIZER_STEPS = 2000, 10_000
-_MOST_PARAMETERS, _MOST_READ_ON_HOST = 2000, 1 << 14
+_MOST_PARAMETERS, _MOST_READ_ON_HOST = 2000, 1 << 16
 _SQUARED = losses.Squared()
 _solution_of = compiled(solution_of)
 
@@ -82,7 +84,7 @@ def fit(
             without_gradient(task), without_gradient(case), key, optimizer, batch_size, layout
         )
     if is_traced(task, case):
-        found = gradients.differentiable(found, task, case)
+        found = _differentiable(found, task, case)
     return as_fit(found, task, case, layout)
 
 
@@ -133,10 +135,14 @@ def fit_many(
     )
     found = solve(*without_gradient((task, case)))
     if is_traced(task, case):
-        found = jax.vmap(gradients.differentiable, (0, None, batches.axes_of(case)))(
-            found, task, case
-        )
+        found = jax.vmap(_differentiable, (0, None, batches.axes_of(case)))(found, task, case)
     return as_fit(found, task, case, layout)
+
+
+def _differentiable(found: Solution, task: Task, case: Case) -> Solution:
+    from jaxreg.nonlinear import gradients  # It needs equinox, which takes long to import.
+
+    return gradients.differentiable(found, task, case)
 
 
 def default_max_iter(optimizer: Any) -> int:
@@ -174,7 +180,8 @@ def prepare(
         max_iter,
         penalty.has_corners(),
         loss.redescends(dtype),
-        False,
+        uses_qr=False,
+        mends=True,
     )
     case = Case(X, y, weights, start, penalty)
     # Traced data cannot choose a program, and gradients need the normal equations in any case.
@@ -186,15 +193,15 @@ def prepare(
 def _has_offset(X: Array, weights: Array) -> bool:
     """Whether a column, like one of timestamps, varies little for its size."""
     if X.size <= _MOST_READ_ON_HOST and is_on_host(X, weights):
-        return bool(_offset_columns(np.asarray(X), np.asarray(weights), np).any())
-    return bool(_offset_columns_on_device(X, weights).any())
+        return bool(_offset_columns(np.asarray(X), np.asarray(weights), np))
+    return bool(_offset_columns_on_device(X, weights))
 
 
 def _offset_columns(X: Any, weights: Any, library: Any = jnp) -> Any:
     live = weights[..., None] > 0
     high = library.where(live, X, -np.inf).max(axis=-2)
     low = library.where(live, X, np.inf).min(axis=-2)
-    return (low < high) & (high - low < np.finfo(X.dtype).eps ** 0.2 * abs(high))
+    return ((low < high) & (high - low < np.finfo(X.dtype).eps ** 0.2 * abs(high))).any()
 
 
 _offset_columns_on_device = compiled(_offset_columns)
@@ -206,13 +213,17 @@ def solve(task: Task, case: Case) -> Solution:
             f"Levenberg-Marquardt takes up to {_MOST_PARAMETERS:,} parameters, and the model has "
             f"{case.start.shape[-1]:,}. Pass an optimizer, such as optax.adam(0.01)."
         )
-    state = repeat(
-        batches.goes_on,
-        lambda state: batches.advance(task, case, state),
-        batches.start(task, case),
-        (task, case),
-    )
-    return batches.finish(task, state)
+    first = batches.start(task, case)
+
+    def last_state(task: Task) -> State:
+        return repeat(batches.goes_on, partial(batches.advance, task, case), first, (task, case))
+
+    # Few models need their slopes mended, and the code for it is a fifth of the solver's.
+    if case.start.ndim == 1 and not is_traced(first, task, case):
+        state = last_state(replace(task, mends=False))
+        if not state.needs_mending:
+            return batches.finish(task, state)
+    return batches.finish(task, last_state(task))
 
 
 def descend(
@@ -223,6 +234,8 @@ def descend(
     batch_size: int | None,
     layout: Layout,
 ) -> Solution:
+    from jaxreg.nonlinear import first_order  # It needs equinox too.
+
     if not hasattr(optimizer, "update"):
         raise ValueError(
             f"optimizer={optimizer!r} is invalid here. Give one such as optax.adam(0.01)."

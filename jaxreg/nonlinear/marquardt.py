@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxreg._numerics.algebra import dot
 from jaxreg._numerics.indexing import arange, either
-from jaxreg._numerics.status import Status
+from jaxreg._numerics.status import Status, flag
 from jaxreg.nonlinear import problem, routes, steps
 from jaxreg.nonlinear.problem import Case, Point, Task, Units
 from jaxreg.nonlinear.steps import Step, Verdict
@@ -47,6 +47,7 @@ class State(NamedTuple):
     n_iter: Array
     best: Outcome
     is_done: Array
+    needs_mending: Array  # the task does not mend slopes, and stopped at one that is NaN
     route: routes.Route | None  # for a loss that redescends
 
 
@@ -54,25 +55,29 @@ def start(task: Task, case: Case) -> State:
     units, status = problem.units_of(task, case), problem.input_status(task, case)
     z, none, no = units.start, jnp.int32(0), jnp.bool(False)
     one, unknown = jnp.ones((), z.dtype), jnp.full((), jnp.nan, z.dtype)
-    point = Point(z * unknown, jnp.inf * one, one, 0 * z, jnp.outer(z, 0 * z), one, one)
+    zeros = jnp.zeros_like(z)
+    point = Point(
+        zeros * unknown, jnp.inf * one, one, zeros, jnp.zeros(2 * z.shape, z.dtype), one, one
+    )
     point = point._replace(triangle=point.gram if task.uses_qr else None)
     is_invalid = status != Status.OK
     best = Outcome(point, unknown, jnp.where(is_invalid, status, jnp.int32(Status.INVALID_START)))
     return State(
         units=units,
         point=point,
-        verdict=Verdict(unknown, z > jnp.inf, no),
+        verdict=Verdict(unknown, zeros > 0, no),
         trial=Step(z, one),
         is_fresh=~no,
         is_plain=jnp.bool(task.is_reweighted),
         damping=one,
-        widths=0 * z,
+        widths=zeros,
         n_rejections=none,
         attempt=none,
         n_steps=none,
         n_iter=none,
         best=best,
         is_done=is_invalid,
+        needs_mending=no,
         route=routes.first(case) if task.redescends else None,
     )
 
@@ -132,6 +137,7 @@ def _try(task: Task, case: Case, state: State) -> State:
         n_rejections=n_rejections,
         n_steps=state.n_steps + 1,
         n_iter=state.n_iter + 1,
+        needs_mending=problem.needs_mending(new.gradient, new.objective) & (not task.mends),
     )
 
 
@@ -152,15 +158,10 @@ def _conclude(task: Task, case: Case, state: State) -> State:
     ends = ~state.is_plain & (is_stationary | is_stalled | (state.n_steps >= task.max_iter))
 
     is_faint = steps.is_faint(state.units, point) & (point.z != 0)
-    status = jnp.select(
-        [
-            verdict.is_flat.any() | (~is_stationary & is_faint.any()),
-            ~is_stationary,
-            verdict.is_singular,
-        ],
-        [jnp.int32(s) for s in (Status.PLATEAU, Status.NOT_CONVERGED, Status.RANK_DEFICIENT)],
-        jnp.int32(Status.OK),
-    )
+    status = flag(verdict.is_singular, Status.RANK_DEFICIENT)
+    status = jnp.where(is_stationary, status, jnp.int32(Status.NOT_CONVERGED))
+    is_plateau = jnp.any(verdict.is_flat | (~is_stationary & is_faint))
+    status = jnp.where(is_plateau, jnp.int32(Status.PLATEAU), status)
     is_best = (status == Status.OK) | (point.objective < best.point.objective * (1 - 1e-6))
     if state.route is not None:
         is_rival = (status == Status.OK) & routes.is_clearly_better(task, case, point, best.point)
@@ -190,5 +191,5 @@ def _conclude(task: Task, case: Case, state: State) -> State:
         route=route,
         n_steps=state.n_steps * ~ends,
         best=best,
-        is_done=is_lost | (ends & is_last),
+        is_done=is_lost | (ends & is_last) | state.needs_mending,
     )

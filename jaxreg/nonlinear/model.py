@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._numerics.compiling import compiled
@@ -29,17 +30,23 @@ class Solution(Record):
     status: Any
 
 
-def solution_of(task: Task, units: Units, outcome: Outcome, n_iter: Array) -> Solution:
+def solution_of(
+    task: Task, units: Units, outcome: Outcome, n_iter: Array, diagnoses: bool = True
+) -> Solution:
+    """Only a fit that is known to be OK can do without `diagnoses`."""
     point, status = outcome.point, outcome.status
     usable = Status.OK, Status.NOT_CONVERGED, Status.RANK_DEFICIENT, Status.PLATEAU
     is_valid = jnp.any(status == jnp.array(usable, jnp.int32))
-    is_open = steps.unidentified(units, point) & (status != Status.OK)
+    is_open = jnp.zeros(point.z.shape, bool)
+    if diagnoses:
+        is_open = steps.unidentified(units, point) & (status != Status.OK)
+        is_open |= steps.is_faint(units, point) & (status == Status.PLATEAU)
     return Solution(
         jnp.where(is_valid, point.z * units.parameter, jnp.nan),
         point.scale * units.y if task.is_reweighted else jnp.ones_like(point.scale),
         point.objective * (units.y if task.is_hinged else units.y**2),
         outcome.stationarity,
-        is_open | (steps.is_faint(units, point) & (status == Status.PLATEAU)),
+        is_open,
         n_iter,
         status,
     )
@@ -62,7 +69,7 @@ class NonlinearFit(Solution):
 
     def predict(self, X: Any) -> Array:
         """With many fits, the result has shape (fits, rows)."""
-        return _predict(self.model, self.theta, self._checked(X))
+        return predictions(self.model, self.theta, self._checked(X))
 
     def jacobian(self, X: Any) -> Array:
         """The (rows, parameters) derivatives of one fit's predictions."""
@@ -75,16 +82,17 @@ class NonlinearFit(Solution):
 
     def best(self) -> "NonlinearFit":
         """Of fits from several starts, the converged one with the least objective."""
-        objective = jnp.nan_to_num(self.objective, nan=jnp.inf)
+        library: Any = np if isinstance(self.objective, np.ndarray) else jnp
+        objective = library.nan_to_num(self.objective, nan=np.inf)
         counts = self.converged | ~self.converged.any()
-        return self.select(jnp.argmin(jnp.where(counts, objective, jnp.inf)))
+        return self.select(library.argmin(library.where(counts, objective, np.inf)))
 
     def _checked(self, X: Any) -> Array:
         return as_queries(X, self.n_columns).astype(self.theta.dtype)
 
 
 @compiled
-def _predict(model: Traced, theta: Array, X: Array) -> Array:
+def predictions(model: Traced, theta: Array, X: Array) -> Array:
     return jnp.vectorize(lambda one: jacobian.values(model, one, X), signature="(p)->(n)")(theta)
 
 

@@ -18,7 +18,7 @@ from jaxreg._numerics.tracing import Traced
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
 from jaxreg.nonlinear import jacobian
 
-_MOST_BY_VECTORS = 8
+_MOST_BY_SUMS = 8
 
 
 class Case(NamedTuple):
@@ -41,6 +41,7 @@ class Task(Record):
     has_corners: bool = static()  # an L1 penalty or a bound
     redescends: bool = static()  # whether the loss does
     uses_qr: bool = static()  # for slopes so alike that their products would lose the difference
+    mends: bool = static()  # whether differences replace the slopes that come out as NaN
 
     @property
     def is_hinged(self) -> bool:
@@ -99,7 +100,7 @@ class Point(NamedTuple):
 
     @property
     def curvature(self) -> Array:
-        return self.gram if self.gram.ndim == 1 else jnp.diagonal(self.gram)
+        return self.gram if self.gram.ndim == 1 else _diagonal(self.gram)
 
     @property
     def is_finite(self) -> Array:
@@ -141,6 +142,10 @@ def linearised(
     return residual, fitted, slopes
 
 
+def needs_mending(gradient: Array, objective: Array) -> Array:
+    return jnp.isnan(gradient).any() & jnp.isfinite(objective)
+
+
 def point_at(
     task: Task, case: Case, units: Units, z: Array, scale: Array, is_plain: Any, diagonal: bool
 ) -> Point:
@@ -171,17 +176,22 @@ def point_at(
         return reduce_chunks(of_chunk, merge, case[:3], min(p, 64) if diagonal else 2 * p + 8)
 
     found = sums(False)
-    needs_mending = jnp.isnan(found[1]).any() & jnp.isfinite(found[2][-1])
-    gram, downhill, scalars = lax.cond(
-        in_any_lane(needs_mending), lambda: sums(True), lambda: found
-    )
+    if task.mends:
+        is_needed = in_any_lane(needs_mending(found[1], found[2][-1]))
+        found = lax.cond(is_needed, lambda: sums(True), lambda plain=found: plain)
+    gram, downhill, scalars = found
     triangle, gram = (gram, dot(gram.T, gram)) if uses_qr else (None, gram)
     fitted, pull, factor, cost = scalars if len(scalars) == 4 else (*scalars, 1, scalars[1] / 2)
-    reach = jnp.sum(jnp.abs(z) * jnp.sqrt(gram if diagonal else jnp.diagonal(gram)))
+    reach = jnp.sum(jnp.abs(z) * jnp.sqrt(gram if diagonal else _diagonal(gram)))
     rounding = 2 * jnp.finfo(z.dtype).eps * (jnp.sqrt(fitted) + reach)
     spread = jnp.sqrt(pull / factor)
     objective = cost + units.penalty.value(z)
     return Point(z, objective, scale, -downhill, gram, spread, rounding, triangle)
+
+
+def _diagonal(matrix: Array) -> Array:
+    """A slice joins the kernel that uses it, while `jnp.diagonal` takes two of its own."""
+    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
 
 
 def triangle_of(*blocks: Array) -> Array:
@@ -198,6 +208,6 @@ def _merged_by_qr(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
 def _products(slopes: Array, weights: Array, diagonal: bool) -> Array:
     if diagonal:
         return dot(slopes**2, weights)
-    if len(slopes) <= _MOST_BY_VECTORS:  # XLA's matrix product is slower on so few rows.
-        return jnp.stack([dot(slopes, row * weights) for row in slopes])
+    if len(slopes) <= _MOST_BY_SUMS:  # XLA's matrix product is slower on so few rows.
+        return jnp.sum((slopes * weights)[:, None] * slopes, axis=-1)
     return dot(slopes * weights, slopes.T)

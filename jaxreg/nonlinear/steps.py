@@ -182,7 +182,7 @@ def _separating_basis(point: Point, penalty: Penalty, scale: Array) -> Array:
 def _hinged(task: Task, case: Case, units: Units, point: Point, damping: Array) -> Step:
     """Reweighting never gets a piecewise-linear loss exact, so its step is a linear program."""
     z, penalty, share = point.z, units.penalty, case.weights / units.weight
-    residual, _, slopes = problem.linearised(task, units, z, *case[:3], mend=True)
+    residual, _, slopes = problem.linearised(task, units, z, *case[:3], mend=task.mends)
     unit = _typical(residual, case.weights, units)
     # The unknowns are steps that each change the fitted values by about one typical residual.
     length = unit * jnp.where(point.curvature > 0, lax.rsqrt(point.curvature), 1)
