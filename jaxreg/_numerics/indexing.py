@@ -47,6 +47,13 @@ def add_at(values: Array, index: Any, updates: Array) -> Array:
     return values.at[index].add(updates, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def put_at(values: Array, index: Any, updates: Array) -> Array:
+    """`values[index] = updates` for distinct indices known to be in range."""
+    return values.at[index].set(
+        updates, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
+    )
+
+
 def put_where(values: Array, index: Any, updates: Any, mask: Array) -> Array:
     """`values[index] = updates` where `mask` holds."""
     if jnp.iscomplexobj(values) and jax.default_backend() != "cpu":
@@ -85,12 +92,7 @@ def true_positions(flags: Array) -> tuple[Array, Array]:
     """The positions of the set flags in order, then the others, and how many are set."""
     positions = arange(len(flags))
     places = running_count(flags) + ~flags * (len(flags) - 1 - positions)
-    packed = (
-        jnp.zeros_like(positions)
-        .at[places]
-        .set(positions, mode="promise_in_bounds", unique_indices=True)
-    )
-    return packed, jnp.sum(flags, dtype=jnp.int32)
+    return put_at(jnp.zeros_like(positions), places, positions), jnp.sum(flags, dtype=jnp.int32)
 
 
 def ceil_divide(count: Any, size: int) -> Any:

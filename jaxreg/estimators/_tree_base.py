@@ -13,9 +13,10 @@ from jaxreg.estimators._columns import Columns
 from jaxreg.estimators._runtime import padded, training_size
 from jaxreg.tree import binning, fitting
 from jaxreg.tree.binning import Binned, MaxBins
-from jaxreg.tree.fitting import Limits, Missing
+from jaxreg.tree.grow.plan import Limits
 from jaxreg.tree.layout import STRIP
 from jaxreg.tree.model import NO_LIMIT
+from jaxreg.tree.stages import MISSING_RULES, Missing
 
 _SMALLEST_TABLE = 2048
 
@@ -44,8 +45,12 @@ class TreeRegressor(Regressor):
         has_levels = self._columns.named and any(unordered_levels(self._columns))
         return matrix, _has_gaps(self._columns, matrix) or has_levels
 
+    @property
+    def _missing_rule(self) -> np.int32:
+        return np.int32(MISSING_RULES.index(self.missing))
+
     def _sample(self, training: Training, max_bins: MaxBins) -> Sample:
-        check_choice("missing", self.missing, fitting.MISSING_RULES)
+        check_choice("missing", self.missing, MISSING_RULES)
         has_gaps = _has_gaps(training.columns, training.X)
         n_levels = unordered_levels(training.columns)
         if has_gaps:
@@ -84,14 +89,14 @@ def _has_gaps(columns: Columns, matrix: np.ndarray) -> bool:
 
 def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Limits:
     """The settings, in fixed dtypes so that no value recompiles."""
-    cp, *sizes = fitting.make_limits(
+    cp, *sizes, _ = fitting.make_limits(
         check_non_negative("cp", cp),
         None if max_depth is None else check_integer("max_depth", max_depth, 0),
         check_integer("min_samples_split", min_split, 1),
         None if min_leaf is None else check_integer("min_samples_leaf", min_leaf, 1),
     )
     return Limits(
-        np.float64(min(cp, 1e100)), *(np.int32(min(size, NO_LIMIT // 4)) for size in sizes)
+        np.float64(min(cp, 1e100)), *(np.int32(min(size, NO_LIMIT // 4)) for size in sizes), None
     )
 
 

@@ -1,10 +1,9 @@
 """A single regression tree."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 
 from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg.estimators import _tree_text
@@ -12,11 +11,14 @@ from jaxreg.estimators._base import check_non_negative
 from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
 from jaxreg.estimators._warnings import warn
-from jaxreg.tree import CpTable, Tree, cp_table, fitting
+from jaxreg.tree import CpTable, Tree, cp_table, stages
 from jaxreg.tree.binning import MaxBins, for_one_tree
-from jaxreg.tree.fitting import Grown, Limits, Missing
-from jaxreg.tree.growth import Plan
+from jaxreg.tree.grow.plan import Limits, Plan, make_plan
 from jaxreg.tree.routing import Queries
+from jaxreg.tree.stages import Grown, Missing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_KEPT_CODES = 1 << 19
 
@@ -81,7 +83,7 @@ class SingleTree(TreeRegressor):
         return _tree_text.as_text(self.nodes_)
 
     @property
-    def nodes_(self) -> pd.DataFrame:
+    def nodes_(self) -> "pd.DataFrame":
         """One row per node, each before its children."""
         self._check_fitted()
         return _tree_text.node_table(self._tree, self._columns)
@@ -100,8 +102,8 @@ class SingleTree(TreeRegressor):
 
     def _grow(self, sample: Sample, limits: Limits, plan: Plan) -> Grown:
         """A pruned tree in a table of its own size, which bounds the memory of its rules."""
-        grown = fitting.grow(*sample, None, limits, plan=plan, missing=self.missing)
-        tree = to_numpy(grown.tree)
+        grown = stages.grow(*sample, None, limits, self._missing_rule, plan=plan)
+        tree = to_numpy(grown.tree.prune(limits.cp) if limits.cp > 0 else grown.tree)
         raise_on_failure(tree.status)
         size = table_size(tree.n_nodes, plan.max_nodes)
         if size < plan.max_nodes:
@@ -137,9 +139,7 @@ def _pruned(tree: Tree, cp: Any) -> Tree:
 
 @in_float64
 def _completed(missing: Missing, grown: Grown, sample: Sample, plan: Plan) -> Tree:
-    return to_numpy(
-        fitting.complete(grown, sample.bins, sample.weights, plan=plan, missing=missing)
-    )
+    return to_numpy(stages.complete(grown, sample.bins, plan, missing == "surrogate"))
 
 
 class RegressionTree(SingleTree):
@@ -181,7 +181,7 @@ class RegressionTree(SingleTree):
         )
         training = self._check_training(X, y, sample_weight)
         sample = self._sample(training, for_one_tree(self.max_bins))
-        plan = fitting.make_plan(sample.bins, limits)
+        plan = make_plan(sample.bins, limits)
         self._keep(self._grow(sample, limits, plan), sample, plan)
         self._remember(training.columns)
         return self
@@ -193,13 +193,15 @@ class RegressionTree(SingleTree):
 
     @property
     @in_float64
-    def cp_table_(self) -> pd.DataFrame:
+    def cp_table_(self) -> "pd.DataFrame":
         """The sequence of subtrees: `cp`, `nsplit` and `rel_error`."""
         self._check_fitted()
         return table_frame(to_numpy(cp_table(self._tree)))
 
 
-def table_frame(table: CpTable) -> pd.DataFrame:
+def table_frame(table: CpTable) -> "pd.DataFrame":
+    import pandas as pd
+
     columns = {
         name: getattr(table, name) for name in ("cp", "nsplit", "rel_error", "xerror", "xstd")
     }

@@ -16,10 +16,10 @@ from jaxreg.estimators._runtime import in_float64, padded, to_numpy
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators._tree_base import Sample, checked_limits
 from jaxreg.estimators.tree import SingleTree, table_frame
-from jaxreg.tree import CpTable, Tree, fitting, validation
+from jaxreg.tree import CpTable, Tree, validation
 from jaxreg.tree.binning import MaxBins, for_one_tree
-from jaxreg.tree.fitting import Grown, Limits, Missing
-from jaxreg.tree.growth import Plan
+from jaxreg.tree.grow.plan import Limits, Plan, make_plan
+from jaxreg.tree.stages import Grown, Missing
 from jaxreg.tree.validation import Fold
 
 _SMALLEST_OUTLINE = 128
@@ -82,7 +82,8 @@ class RegressionTreeCV(SingleTree):
         training = self._check_training(X, y, sample_weight, groups)
         splits = make_splits(self.cv, self.random_state, *training[1:])
         sample = self._sample(training, for_one_tree(self.max_bins))
-        plan = fitting.make_plan(sample.bins, _loosest(grid))
+        n_fits = (1 + len(splits)) * len({limits.min_leaf for limits in grid})
+        plan = make_plan(sample.bins, _loosest(grid), n_fits=n_fits)
         cells = self._cross_validate(sample, splits, grid, plan)
         summary = pd.DataFrame(
             [_summary(cell, s[-1]) for cell, s in zip(cells, settings, strict=True)]
@@ -153,8 +154,8 @@ class RegressionTreeCV(SingleTree):
 
 
 def _loosest(cells: list[Limits]) -> Limits:
-    cp, max_depth, min_split, min_leaf = zip(*cells, strict=True)
-    return Limits(min(cp), max(max_depth), min(min_split), min(min_leaf))
+    cp, max_depth, min_split, min_leaf, _ = zip(*cells, strict=True)
+    return Limits(min(cp), max(max_depth), min(min_split), min(min_leaf), None)
 
 
 def _tabulate(tree: Tree, folds: list[Fold], cells: list[Limits]) -> list[CpTable]:

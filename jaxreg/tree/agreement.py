@@ -12,10 +12,10 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, take
 from jaxreg._numerics.precision import sum_tolerance
-from jaxreg.tree.histograms import cell_codes
+from jaxreg.tree.grow.criterion import NO_CODE
+from jaxreg.tree.grow.histograms import cell_codes
 from jaxreg.tree.layout import STRIP, Layout, fold_strips
 from jaxreg.tree.routing import LEFT, RIGHT
-from jaxreg.tree.splits import NO_CODE
 
 N_SURROGATES = 5
 

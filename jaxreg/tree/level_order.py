@@ -13,7 +13,7 @@ from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take
 from jaxreg._numerics.sharding import heaviest_row
 from jaxreg.tree.binning import Binned, code_tables
-from jaxreg.tree.histograms import cell_codes
+from jaxreg.tree.grow.histograms import cell_codes
 from jaxreg.tree.layout import STRIP, Layout
 
 

@@ -1,7 +1,5 @@
 """Each node's weight, mean and sum of squares, and the means' derivatives."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,16 +7,10 @@ from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, take
 from jaxreg._numerics.sharding import Peers, heaviest_row
 from jaxreg.tree import sweeps
+from jaxreg.tree.grow.criterion import shifted
+from jaxreg.tree.grow.problem import Moments
 from jaxreg.tree.slices import Slices
-from jaxreg.tree.splits import shifted
 from jaxreg.tree.sweeps import Shape
-
-
-class Moments(NamedTuple):
-    weight: Array
-    mean: Array
-    sse: Array
-    gain: Array  # the fall in SSE from the node's split
 
 
 def node_moments(shape: Shape, nodes: Slices, target: Array, peers: Peers) -> Moments:

@@ -6,7 +6,6 @@ Gains are shares of the root's SSE.
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import take
 from jaxreg._numerics.loops import discrete
 from jaxreg._numerics.precision import sum_tolerance
@@ -25,11 +24,13 @@ def truncated(shape: Shape, count: Array, min_split: Array, max_depth: Array) ->
     return shape._replace(child=jnp.where(allowed, shape.child, 0))
 
 
-@compiled
-@discrete
 def surviving_splits(shape: Shape, gain: Array, cp: Array) -> Array:
     """Which nodes are still split at `cp`. A weak split survives if its descendants pay for it."""
+    survivors = _survivors if sweeps.sweeps_whole(gain) else discrete(_survivors)
+    return survivors(shape, *lax.stop_gradient((gain, cp)))
 
+
+def _survivors(shape: Shape, gain: Array, cp: Array) -> Array:
     def profit(table: Array, node: Array) -> Array:
         is_split, left, right = sweeps.children(shape, table, node)
         return jnp.where(

@@ -17,11 +17,12 @@ from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_where, ta
 from jaxreg._numerics.loops import for_each_tile
 from jaxreg._numerics.sharding import Peers
 from jaxreg._numerics.tiles import Tiles
-from jaxreg.tree import agreement, histograms
+from jaxreg.tree import agreement
 from jaxreg.tree.agreement import N_SURROGATES
 from jaxreg.tree.binning import Binned, midpoint
-from jaxreg.tree.growth import batch_size, local_sizes
-from jaxreg.tree.histograms import Cells
+from jaxreg.tree.grow import histograms
+from jaxreg.tree.grow.histograms import Cells
+from jaxreg.tree.grow.queued import batch_size, local_sizes
 from jaxreg.tree.layout import STRIP, Layout
 from jaxreg.tree.model import Tree
 from jaxreg.tree.routing import LEVELS_PER_WORD, Surrogates

@@ -10,13 +10,14 @@ from jax import Array, lax
 
 from jaxreg._numerics.indexing import arange, put_where, take, true_positions
 from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
-from jaxreg.tree import growth, moments, rules
+from jaxreg.tree import moments, rules
 from jaxreg.tree.binning import Binned
-from jaxreg.tree.growth import Plan, Skeleton
+from jaxreg.tree.grow import queued
+from jaxreg.tree.grow.criterion import NO_CODE
+from jaxreg.tree.grow.plan import Plan
+from jaxreg.tree.grow.problem import Moments, Problem, Skeleton
 from jaxreg.tree.model import Tree
-from jaxreg.tree.moments import Moments
 from jaxreg.tree.slices import Slices
-from jaxreg.tree.splits import NO_CODE, Problem
 from jaxreg.tree.sweeps import Shape
 
 
@@ -25,33 +26,29 @@ def _placement(bins: Binned) -> Any:
     return replace(placement, X=SPLIT, codes=SPLIT)
 
 
-def grow(
-    problem: Problem, used: Array, min_split: Array, max_depth: Array, plan: Plan
-) -> tuple[Skeleton, Moments]:
+def grow(problem: Problem, used: Array, plan: Plan) -> tuple[Skeleton, Moments]:
     """From shards, the skeleton's `rows` have a second column: where each one's leaf starts."""
     peers = problem.peers
 
-    def of_shard(
-        arrays: tuple[Any, ...], used: Array, min_split: Array, max_depth: Array
-    ) -> tuple[Skeleton, Moments]:
+    def of_shard(arrays: tuple[Any, ...], used: Array) -> tuple[Skeleton, Moments]:
         problem, (rows, n_used) = Problem._make((*arrays, peers)), true_positions(used)
-        skeleton = growth.grow(problem, rows, n_used, min_split, max_depth, plan)
+        skeleton = queued.grow(problem, rows, n_used, plan)
         shape = Shape(skeleton.child, skeleton.parent, skeleton.depth, skeleton.n_nodes)
         own, rows = Slices(skeleton.start, skeleton.count), skeleton.rows
         found = moments.node_moments(shape, own, take(problem.target, rows), peers)
         if not peers.exist:
             return skeleton, found
-        start, count, n_left = peers.sum((*own, skeleton.split.n_left))
+        start, count, n_left = peers.sum((*own, skeleton.rule.n_left))
         is_leaf = (skeleton.child == 0) & (own.count > 0)
         places = lax.cummax(put_where(jnp.zeros_like(rows), own.start, start, is_leaf))
         rows = jnp.stack([rows, jnp.where(arange(len(rows)) < own.count[0], places, NO_CODE)], 1)
-        split = skeleton.split._replace(n_left=n_left)
-        return skeleton._replace(rows=rows, start=start, count=count, split=split), found
+        rule = skeleton.rule._replace(n_left=n_left)
+        return skeleton._replace(rows=rows, start=start, count=count, rule=rule), found
 
-    inputs = (_placement(problem.bins), SPLIT, WHOLE, WHOLE, WHOLE), SPLIT, WHOLE, WHOLE
+    inputs = (_placement(problem.bins), SPLIT, *[WHOLE] * (len(Problem._fields) - 3)), SPLIT
     outputs = Skeleton(SPLIT, *[WHOLE] * (len(Skeleton._fields) - 1)), WHOLE
     run = on_shards(of_shard, mesh_of(problem.bins.codes), inputs, outputs)
-    return run(problem[:-1], used, min_split, max_depth)
+    return run(problem[:-1], used)
 
 
 def complete_rules(tree: Tree, bins: Binned, rows: Array, weights: Array, **settings: Any) -> Tree:

@@ -1,4 +1,4 @@
-"""Read and divide nodes' rows. Each node owns a slice of one array of row numbers."""
+"""Read nodes' rows. Each node owns a slice of one array of row numbers."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -6,8 +6,7 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import arange, ceil_divide, put_where, running_count, take
+from jaxreg._numerics.indexing import arange, ceil_divide, take
 from jaxreg._numerics.loops import for_each_tile
 
 State = TypeVar("State")
@@ -64,17 +63,3 @@ def for_each_chunk(
     most_chunks = len(rows) // CHUNK + len(ends)
     chunks_per_step = min(max(rows_per_step // CHUNK, 1), most_chunks)
     return for_each_tile(ends[-1], chunks_per_step, read_and_step, state)
-
-
-def divide(
-    divided: Array, nodes: Slices, chunks: Chunks, goes_left: Array, left_before: Array
-) -> Array:
-    """Write left rows from the front of their node's slice and right rows from its back.
-
-    `goes_left` is 1 or 0. `left_before` counts the left rows in the node's earlier chunks.
-    """
-    start, count = (take(values, chunks.slot)[:, None] for values in nodes)
-    n_left = left_before[:, None] + running_count(goes_left)
-    # Arithmetic, since a select here compiles to a branch that cannot be predicted.
-    position = start + n_left + (1 - goes_left) * (count - 1 - chunks.offset)
-    return put_where(divided, materialize(position), chunks.rows, chunks.live)

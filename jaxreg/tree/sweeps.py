@@ -1,4 +1,4 @@
-"""Visit a tree's nodes in tiles, from the leaves up or from the root down."""
+"""Visit a tree's nodes from the leaves up or from the root down."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from jaxreg._numerics import tiles
 from jaxreg._numerics.indexing import arange, put_where, take
 
 Update = Callable[[Array, Array], Array]
+_MOST_SWEPT_WHOLE = 8192  # values in a table
 
 
 class Shape(NamedTuple):
@@ -38,7 +39,24 @@ def children(shape: Shape, table: Array, nodes: Array) -> tuple[Array, Array, Ar
     return left > 0, take(table, left).T, take(table, right).T
 
 
+def sweeps_whole(table: Array) -> bool:
+    """Whether to update all nodes at once, as often as the tree is deep, or else tile by tile."""
+    return table.size <= _MOST_SWEPT_WHOLE or tiles.for_backend().is_parallel
+
+
 def _sweep(shape: Shape, table: Array, update: Update, first: Array, direction: int) -> Array:
+    if not sweeps_whole(table):
+        return _sweep_tiles(shape, table, update, first, direction)
+    nodes = arange(len(table))
+    is_swept = (nodes >= max(direction, 0)) & (nodes < shape.n_nodes)
+
+    def step(_: Array, table: Array) -> Array:
+        return jnp.where(is_swept, update(table, nodes).T, table.T).T
+
+    return lax.fori_loop(jnp.int32(-1), shape.depth.max(), step, table)
+
+
+def _sweep_tiles(shape: Shape, table: Array, update: Update, first: Array, direction: int) -> Array:
     size = min(max(len(table) // 16, 8), tiles.for_backend().nodes)
 
     def exists(nodes: Array) -> Array:

@@ -19,9 +19,11 @@ from jaxreg._numerics.indexing import (
     take_flat,
 )
 from jaxreg.tree.binning import Binned
+from jaxreg.tree.grow.batches import origins, residuals
+from jaxreg.tree.grow.criterion import shifted
+from jaxreg.tree.grow.problem import Problem
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 from jaxreg.tree.slices import Chunks, Slices, for_each_chunk, whole_nodes
-from jaxreg.tree.splits import Problem, origins, residuals, shifted
 
 _RANK_BLOCK, _MOST_READ_SINGLY = 16, 32
 

@@ -1,4 +1,8 @@
-"""Grow a tree in rounds, each of which splits all waiting nodes of one range of sizes."""
+"""Grow a tree in rounds, each of which splits all waiting nodes of one range of sizes.
+
+Each size has its own search, and works in tiles that fit the cache. That is the fastest way on a
+CPU, and a large program.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,52 +15,30 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, put_where, round_up, running_count, take
 from jaxreg._numerics.loops import for_each_tile
-from jaxreg._numerics.tiles import Tiles
-from jaxreg.tree import histogram_search, pairwise_search, subtraction
-from jaxreg.tree.histograms import local_layout
+from jaxreg.tree.grow import histogram_search, pairwise_search, subtraction
+from jaxreg.tree.grow.batches import Batch, Workspace
+from jaxreg.tree.grow.criterion import Split
+from jaxreg.tree.grow.histograms import local_layout
+from jaxreg.tree.grow.plan import Plan
+from jaxreg.tree.grow.problem import Problem, Rule, Skeleton
 from jaxreg.tree.layout import STRIP, Layout
 from jaxreg.tree.slices import Slices
-from jaxreg.tree.splits import Batch, Problem, Split, Workspace
 
 # Each size costs compilation, which only the many small nodes of single-row leaves repay.
 _PAIRWISE_SIZES, _FEW_PAIRWISE_SIZES = (4, 12, 20, 32), (8, 32)
 _SORT_COST = 100  # of ordering a level of a long column, in scanned cells
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The static settings of a growth."""
-
-    max_nodes: int
-    n_drawn: int  # columns searched at each node
-    order_at_nodes: bool  # whether levels are ordered anew at each node
-    tiles: Tiles
-
-
-class Skeleton(NamedTuple):
-    """A grown tree, before its statistics. Children have higher numbers than their parents."""
-
-    rows: Array
-    parent: Array
-    depth: Array
-    start: Array
-    count: Array  # type: ignore[assignment]
-    child: Array  # the left one; the right one follows it; 0 for a leaf
-    split: Split
-    n_nodes: Array
-    overflowed: Array
-
-
 class _Search(NamedTuple):
     most_rows: int
     batch: int
-    split_nodes: Callable[[Problem, Batch, Workspace], tuple[Split, Workspace]]
+    split_nodes: Callable[[Problem, Batch, Workspace], tuple[Split, Rule, Workspace]]
 
 
 class _State(NamedTuple):
     workspace: Workspace
     table: Array  # (nodes, 4): start, count, parent, depth
-    found: Array  # (nodes, fields of Split)
+    found: Array  # (nodes, fields): the rule, and whether the split is exhausted
     child: Array
     n_nodes: Array
     queues: Array  # end to end: one for each search, then one of sibling pairs for the last
@@ -89,7 +71,7 @@ def _searches(problem: Problem, n_rows: int, plan: Plan) -> list[_Search]:
             # Few of a short table's nodes wait at once, and a CPU pays for each spare slot.
             each = smallest if plan.tiles.is_parallel else max(smallest, 2 * min(most_rows, STRIP))
             batch = batch_size(budget, cost, min(n_rows // each, plan.max_nodes // 2))
-            searches.append(_Search(most_rows, batch, partial(split_nodes, n_drawn=plan.n_drawn)))
+            searches.append(_Search(most_rows, batch, partial(split_nodes, n_read=plan.n_read)))
         smallest = most_rows + 1
 
     by_histogram = partial(
@@ -103,7 +85,7 @@ def _searches(problem: Problem, n_rows: int, plan: Plan) -> list[_Search]:
     else:
         for size in _PAIRWISE_SIZES if problem.min_leaf is None else _FEW_PAIRWISE_SIZES:
             pairwise = partial(pairwise_search.split_nodes, size=size)
-            add(size, 2 * plan.tiles.table_values, size * plan.n_drawn, pairwise)
+            add(size, 2 * plan.tiles.table_values, size * plan.n_read, pairwise)
     for size in sizes:
         n_cells = local_layout(layout, size).n_cells
         add(size - 1, plan.tiles.histogram_cells, n_cells, partial(by_histogram, size=size))
@@ -129,13 +111,11 @@ class _Round(NamedTuple):
 class _Grower:
     problem: Problem
     searches: list[_Search]
-    min_split: Array
-    max_depth: Array
     plan: Plan
 
     def enqueue(self, state: _State, node: Array, count: Array, wanted: Array) -> _State:
         """Queue (parents, 2) siblings for the search that suits each."""
-        wanted &= count >= self.min_split
+        wanted &= count >= self.problem.min_split
         queue = sum((count > search.most_rows for search in self.searches[:-1]), 0 * count)
         if state.workspace.kept is not None:
             large = subtraction.smallest_parent(
@@ -184,22 +164,23 @@ class _Grower:
         start, count, _, _ = take(state.table, node).T
         nodes = Slices(start, live * count)
         batch = Batch(state.workspace.divided, nodes, live & (index < current.n_paired))
-        split, workspace = search.split_nodes(self.problem, batch, workspace)
-        return put_where(found, node, jnp.stack(split, axis=1), live), workspace
+        split, rule, workspace = search.split_nodes(self.problem, batch, workspace)
+        return put_where(found, node, jnp.stack([*rule, split.exhausted], axis=1), live), workspace
 
     def add_children(self, current: _Round, index: Array, live: Array, state: _State) -> _State:
         node = current.nodes(state.queues, index)
         start, count, _, depth = take(state.table, node).T
-        split = Split(*take(state.found, node).T)
-        wanted = live & (self.problem.peers.sum(split.n_left) > 0)
+        *fields, exhausted = take(state.found, node).T
+        rule = Rule(*fields)
+        wanted = live & (self.problem.peers.sum(rule.n_left) > 0)
         left = state.n_nodes + 2 * running_count(wanted)
         made = wanted & (left + 2 <= self.plan.max_nodes)
         is_right = arange(2)
-        children, n_left = left[:, None] + is_right, split.n_left[:, None]
+        children, n_left = left[:, None] + is_right, rule.n_left[:, None]
         counts = jnp.where(is_right, count[:, None] - n_left, n_left)
-        fields = start[:, None] + is_right * n_left, counts, node[:, None], depth[:, None] + 1
+        fields = [start[:, None] + is_right * n_left, counts, node[:, None], depth[:, None] + 1]
         records = jnp.stack(jnp.broadcast_arrays(*fields), axis=-1)
-        goes_on = made & (depth + 1 < self.max_depth) & (split.exhausted == 0)
+        goes_on = made & (depth + 1 < self.problem.max_depth) & (exhausted == 0)
         state = state._replace(
             table=put_where(state.table, children, records, made[:, None]),
             child=put_where(state.child, node, left, made),
@@ -208,9 +189,7 @@ class _Grower:
         return self.enqueue(state, children, self.problem.peers.sum(counts), goes_on[:, None])
 
 
-def grow(
-    problem: Problem, rows: Array, n_used: Array, min_split: Array, max_depth: Array, plan: Plan
-) -> Skeleton:
+def grow(problem: Problem, rows: Array, n_used: Array, plan: Plan) -> Skeleton:
     """Split nodes until none can be. The root owns the first `n_used` of `rows`.
 
     On a shard, slices and `n_left` are of its own rows, and all else is common.
@@ -218,15 +197,15 @@ def grow(
     peers = problem.peers
     n_rows = len(rows) * peers.size
     searches = _searches(problem, max(n_rows, 2), plan)
-    grower = _Grower(problem, searches, min_split, max_depth, plan)
-    can_subtract = plan.n_drawn == problem.bins.shape[1] and not peers.exist
+    grower = _Grower(problem, searches, plan)
+    can_subtract = plan.n_read == problem.bins.shape[1] and not peers.exist
     kept = subtraction.nothing_kept(problem) if can_subtract else None
     queue_size, n_queues = min(n_rows, plan.max_nodes), len(searches) + 1
     zeros = partial(jnp.zeros, dtype=jnp.int32)
     state = _State(
         workspace=Workspace(rows, kept),
         table=zeros((plan.max_nodes, 4)).at[0, 1].set(n_used),
-        found=zeros((plan.max_nodes, len(Split._fields))),
+        found=zeros((plan.max_nodes, len(Rule._fields) + 1)),
         child=zeros(plan.max_nodes),
         n_nodes=jnp.int32(1),
         queues=zeros(n_queues * queue_size),
@@ -234,13 +213,11 @@ def grow(
         tails=arange(n_queues) * queue_size,
     )
     counts = zeros((1, 2)).at[0, 0].set(peers.sum(n_used))
-    state = grower.enqueue(state, zeros((1, 2)), counts, max_depth > 0)
+    state = grower.enqueue(state, zeros((1, 2)), counts, problem.max_depth > 0)
     state = lax.while_loop(
         lambda state: jnp.any(state.heads < state.tails), grower.run_round, state
     )
     start, count, parent, depth = state.table.T
-    rows, split = state.workspace.divided, Split(*state.found.T)
-    overflowed = jnp.any((peers.sum(split.n_left) > 0) & (state.child == 0))
-    return Skeleton(
-        rows, parent, depth, start, count, state.child, split, state.n_nodes, overflowed
-    )
+    rows, rule = state.workspace.divided, Rule(*state.found.T[:-1])
+    overflowed = jnp.any((peers.sum(rule.n_left) > 0) & (state.child == 0))
+    return Skeleton(rows, parent, depth, start, count, state.child, rule, state.n_nodes, overflowed)

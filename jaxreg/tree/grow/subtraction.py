@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg._numerics.indexing import arange, put_where, take
-from jaxreg.tree.histograms import Histograms
+from jaxreg.tree.grow.histograms import Histograms
+from jaxreg.tree.grow.problem import Problem
 from jaxreg.tree.layout import Layout
 from jaxreg.tree.slices import Slices
-from jaxreg.tree.splits import Problem
 
 _FEWEST_KEPT, _MOST_KEPT = 8, 128
 

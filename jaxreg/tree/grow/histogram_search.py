@@ -11,12 +11,14 @@ from jax import Array, lax
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import add_at, arange, take, take_flat
 from jaxreg._numerics.tiles import Tiles
-from jaxreg.tree import histograms, splits, subtraction
-from jaxreg.tree.histograms import Cells, Histograms
+from jaxreg.tree.grow import criterion, draws, histograms, partition, subtraction
+from jaxreg.tree.grow.batches import Batch, Workspace
+from jaxreg.tree.grow.criterion import Node, Split, Sums, select
+from jaxreg.tree.grow.histograms import Cells, Histograms
+from jaxreg.tree.grow.problem import Problem, Rule
 from jaxreg.tree.layout import STRIP, Layout, fold_strips
 from jaxreg.tree.level_order import by_code, ordered_codes
-from jaxreg.tree.slices import Chunks, Slices, divide, for_each_chunk
-from jaxreg.tree.splits import Batch, Cut, Problem, Split, Sums, Workspace, select
+from jaxreg.tree.slices import Chunks, Slices, for_each_chunk
 
 
 def split_nodes(
@@ -25,20 +27,20 @@ def split_nodes(
     workspace: Workspace,
     *,
     size: int | None,
-    n_drawn: int,
+    n_read: int,
     order_levels: bool,
     tiles: Tiles,
-) -> tuple[Split, Workspace]:
+) -> tuple[Split, Rule, Workspace]:
     """Find the splits of a batch of nodes, and divide their rows."""
     rows, nodes, paired = batch
     divided, kept = workspace
     cells = histograms.cells_for(problem.bins, rows, nodes, size)
     whole_nodes = problem.peers.sum(nodes)
-    seeds = splits.node_seeds(problem, whole_nodes)
-    columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
+    seeds = draws.node_seeds(problem, whole_nodes)
+    columns = draws.drawn_columns(seeds, problem.bins.shape[1], n_read)
     # A long table's large nodes repay longer steps.
     stride = 2 if size is None and kept is not None else 1
-    rows_per_step = stride * tiles.table_values // n_drawn
+    rows_per_step = stride * tiles.table_values // n_read
     fill = partial(histograms.fill, problem, cells, rows, columns, rows_per_step)
     if size is None and kept is not None:
         large = subtraction.smallest_parent(cells.layout, len(rows))
@@ -48,15 +50,17 @@ def split_nodes(
     level_keys = None
     if order_levels:
         filled, level_keys = _order_levels(cells.layout, filled)
-    feature, cut = _scan(problem, cells.layout, filled, whole_nodes, seeds)
+    split = _scan(problem, cells.layout, filled, whole_nodes, seeds)
 
-    step = partial(_divide_chunks, problem, cells, nodes, feature, cut, level_keys)
-    splitting = Slices(nodes.start, jnp.where(cut.worthwhile, nodes.count, 0))
-    state = divided, jnp.zeros_like(nodes.count), jnp.full((len(feature), 3), -splits.NO_CODE)
+    step = partial(_divide_chunks, problem, cells, nodes, split, level_keys)
+    splitting = Slices(nodes.start, jnp.where(split.worthwhile, nodes.count, 0))
+    state = divided, jnp.zeros_like(nodes.count), jnp.full((len(paired), 3), -criterion.NO_CODE)
     rows_per_step = tiles.rows if kept is None else 2 * stride * tiles.rows
     divided, n_left, edges = for_each_chunk(rows, splitting, rows_per_step, step, state)
-    return splits.make_split(problem.peers, nodes, feature, cut, n_left, edges), Workspace(
-        divided, kept
+    return (
+        split,
+        partition.make_rule(problem.peers, nodes, split, n_left, edges),
+        Workspace(divided, kept),
     )
 
 
@@ -79,10 +83,12 @@ def _unpacked(cells: tuple[Array, Array | None], index: Any) -> Sums:
 
 def _scan(
     problem: Problem, layout: Layout, filled: Histograms, nodes: Slices, seeds: Array | None
-) -> tuple[Array, Cut]:
+) -> Split:
     """Score a cut after every cell, with strips as vector lanes, then look into the best strip."""
     weight, total, squares = filled.moments.T
-    node = Sums(weight, total, None if filled.count is None else nodes.count)
+    node = Node(
+        Sums(weight, total, None if filled.count is None else nodes.count), squares, filled.origin
+    )
     cells = filled.packed, filled.count
     in_strip = materialize(jax.tree.map(partial(fold_strips, jnp.add), cells))
     before = _unpacked(jax.tree.map(layout.sums_before, in_strip), ...)
@@ -90,35 +96,33 @@ def _scan(
     if layout.has_gaps:
         gaps = materialize(_unpacked(cells, np.s_[:, 0, arange(layout.n_strips) - layout.place]))
 
-    upto, merits, whole = before, jnp.zeros_like(before.weight), select(node, np.s_[:, None])
+    upto, merits, whole = before, jnp.zeros_like(before.weight), select(node.sums, np.s_[:, None])
     for k in range(STRIP):
-        upto = splits.add(upto, _unpacked(cells, np.s_[:, k]))
-        found = splits.best_merit(upto, gaps, whole, problem.min_leaf)
+        upto = criterion.add(upto, _unpacked(cells, np.s_[:, k]))
+        found = criterion.best_merit(upto, gaps, whole, problem.min_leaf)
         merits = lax.select(found > merits, found, merits)
 
-    strip = splits.choose_lane(materialize(merits), layout.column, squares / weight, seeds)
+    merits = materialize(draws.only_drawn(problem, seeds, layout.column, merits))
+    strip = criterion.choose_lane(merits, layout.column, node, seeds)
     slot = arange(len(strip))
     within = jax.tree.map(partial(jnp.cumsum, axis=1), _unpacked(cells, np.s_[slot, :, strip]))
-    upto = splits.add(select(before, np.s_[slot[:, None], strip[:, None]]), within)
+    upto = criterion.add(select(before, np.s_[slot[:, None], strip[:, None]]), within)
     keys = strip[:, None] * STRIP + arange(STRIP)
-    cut = splits.choose_cut(
-        problem, keys, upto, select(gaps, (slot, strip)), node, squares / weight
-    )
-    return take(layout.column, strip), cut
+    feature = take(layout.column, strip)
+    return criterion.choose_cut(problem, feature, keys, upto, select(gaps, (slot, strip)), node)
 
 
 def _divide_chunks(
     problem: Problem,
     cells: Cells,
     nodes: Slices,
-    feature: Array,
-    cut: Cut,
+    split: Split,
     level_keys: Array | None,
     chunks: Chunks,
     state: tuple[Array, Array, Array],
 ) -> tuple[Array, Array, Array]:
     divided, n_left, edges = state
-    column = take(feature, chunks.slot)[:, None]
+    column = take(split.feature, chunks.slot)[:, None]
     codes = keys = problem.bins.code(chunks.rows, column)
     if cells.table is not problem.bins.codes:
         keys = take_flat(cells.table, cells.table_row(chunks), column).astype(jnp.int32)
@@ -127,12 +131,12 @@ def _divide_chunks(
         ordered = take(level_keys, (chunks.slot[:, None], jnp.minimum(keys, last)))
         keys = jnp.where(keys <= last, ordered, keys)
     is_gap = problem.bins.layout.is_gap(codes, column)
-    left = splits.goes_left(chunks, cut, keys, is_gap)
+    left = partition.sides_in_chunks(chunks, split, keys, is_gap)
 
     in_chunk = left.sum(axis=1, dtype=jnp.int32)
     updated = add_at(n_left, chunks.slot, in_chunk)
     # Chunks come in order, so the nodes before a chunk's own are complete.
     in_batch = n_left.sum(dtype=jnp.int32) + jnp.cumsum(in_chunk) - in_chunk
     left_before = in_batch - take(jnp.cumsum(updated) - updated, chunks.slot)
-    edges = edges.at[chunks.slot].max(splits.boundary(chunks, left, codes, is_gap))
-    return divide(divided, nodes, chunks, left, left_before), updated, edges
+    edges = edges.at[chunks.slot].max(partition.boundary(chunks, left, codes, is_gap))
+    return partition.divide_chunks(divided, nodes, chunks, left, left_before), updated, edges

@@ -12,57 +12,63 @@ from jax import Array
 
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, take, take_flat
-from jaxreg.tree import splits
 from jaxreg.tree.binning import stored_columns
-from jaxreg.tree.slices import divide, whole_nodes
-from jaxreg.tree.splits import Batch, Problem, Split, Sums, Workspace, select
+from jaxreg.tree.grow import criterion, draws, partition
+from jaxreg.tree.grow.batches import Batch, Workspace, origins, residuals
+from jaxreg.tree.grow.criterion import Node, Split, Sums, select
+from jaxreg.tree.grow.problem import Problem, Rule
+from jaxreg.tree.slices import whole_nodes
 
 _CHAIN = 4  # additions in a row; separate chains overlap in the processor
 
 
 def split_nodes(
-    problem: Problem, batch: Batch, workspace: Workspace, *, size: int, n_drawn: int
-) -> tuple[Split, Workspace]:
+    problem: Problem, batch: Batch, workspace: Workspace, *, size: int, n_read: int
+) -> tuple[Split, Rule, Workspace]:
     """Find the splits of nodes of at most `size` rows, and divide their rows."""
     rows, nodes, _ = batch
     layout, table = problem.bins.layout, problem.bins.codes
     chunks = whole_nodes(rows, nodes, size)
-    seeds = splits.node_seeds(problem, nodes)
-    columns = splits.sample_columns(seeds, problem.bins.shape[1], n_drawn)
+    seeds = draws.node_seeds(problem, nodes)
+    columns = draws.drawn_columns(seeds, problem.bins.shape[1], n_read)
     if columns is None:
         codes = problem.bins.row_codes(chunks.rows)
         codes = jnp.pad(codes, ((0, 0), (0, 0), (0, table.shape[1] - codes.shape[2])))
-        columns = jnp.broadcast_to(stored_columns(n_drawn), (len(codes), table.shape[1]))
+        columns = jnp.broadcast_to(stored_columns(n_read), (len(codes), table.shape[1]))
     else:
-        columns = columns[:, stored_columns(n_drawn)]
+        columns = columns[:, stored_columns(n_read)]
         codes = take_flat(table, chunks.rows[..., None], columns[:, None])
-    weight, residual = splits.residuals(problem, chunks, splits.origins(problem, rows, nodes))
+    origin = origins(problem, rows, nodes)
+    weight, residual = residuals(problem, chunks, origin)
     count = None if problem.min_leaf is None else chunks.live.astype(jnp.int32)
     codes, each = materialize((codes.astype(jnp.int32), Sums(weight, weight * residual, count)))
-    node = _sum_where(True, each, axis=1)
-    mean_square = jnp.sum(each.total * residual, axis=1) / node.weight
+    node = Node(_sum_where(True, each, axis=1), jnp.sum(each.total * residual, axis=1), origin)
 
     gaps = None
     if layout.has_gaps:
         is_gap = layout.is_gap(codes, columns[:, None])
         gaps = select(_sum_where(is_gap, select(each, np.s_[..., None]), axis=1), np.s_[:, None])
     upto = jax.tree.map(lambda values: _sums_upto(codes, values), each)
-    merits = splits.best_merit(upto, gaps, select(node, np.s_[:, None, None]), problem.min_leaf)
-    merits = materialize(merits).max(axis=1)
+    merits = criterion.best_merit(
+        upto, gaps, select(node.sums, np.s_[:, None, None]), problem.min_leaf
+    )
+    merits = draws.only_drawn(
+        problem, seeds, stored_columns(n_read), materialize(merits).max(axis=1)
+    )
 
-    lane = splits.choose_lane(merits, columns, mean_square, seeds)
+    lane = criterion.choose_lane(merits, columns, node, seeds)
     feature = take(columns, (chunks.slot, lane))
     keys = take(codes, (chunks.slot[:, None], arange(size), lane[:, None]))
     is_gap = layout.is_gap(keys, feature[:, None])
     upto = _sum_where(keys[..., None] <= keys[:, None], select(each, np.s_[..., None]), axis=1)
     gaps = _sum_where(is_gap, each, axis=1) if layout.has_gaps else None
-    cut = splits.choose_cut(problem, keys, upto, gaps, node, mean_square)
+    split = criterion.choose_cut(problem, feature, keys, upto, gaps, node)
 
-    left = splits.goes_left(chunks, cut, keys, is_gap)
-    edges = splits.boundary(chunks, left, keys, is_gap)
-    split = splits.make_split(problem.peers, nodes, feature, cut, left.sum(axis=1), edges)
-    divided = divide(workspace.divided, nodes, chunks, left, chunks.done)
-    return split, workspace._replace(divided=divided)
+    left = partition.sides_in_chunks(chunks, split, keys, is_gap)
+    edges = partition.boundary(chunks, left, keys, is_gap)
+    rule = partition.make_rule(problem.peers, nodes, split, left.sum(axis=1), edges)
+    divided = partition.divide_chunks(workspace.divided, nodes, chunks, left, chunks.done)
+    return split, rule, workspace._replace(divided=divided)
 
 
 def _sum_where(mask: Array | bool, each: Sums, axis: int) -> Sums:
