@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.indexing import arange, ceil_divide
+from jaxreg._numerics.indexing import arange, ceil_divide, even_share
 from jaxreg._numerics.inputs import is_traced
 
 State = TypeVar("State")
@@ -58,6 +58,19 @@ def map_blocks(function: Callable[[Array], Array], n_rows: int, size: int) -> Ar
     starts = arange(ceil_divide(n_rows, size)) * size
     blocks = lax.map(lambda start: function(jnp.minimum(start + arange(size), n_rows - 1)), starts)
     return blocks.reshape(-1, *blocks.shape[2:])[:n_rows]
+
+
+def map_in_batches(function: Callable[[Any], Any], items: Any, most: int) -> Any:
+    """`lax.map` that takes up to `most` items side by side, and compiles one size of batch."""
+    count = len(jax.tree.leaves(items)[0])
+    size = even_share(count, most)
+    if size == 1:
+        return lax.map(function, items)
+    if size == count:
+        return jax.vmap(function)(items)
+    index = jnp.minimum(arange(count + -count % size), count - 1).reshape(-1, size)
+    batches = lax.map(jax.vmap(function), jax.tree.map(lambda a: a[index], items))
+    return jax.tree.map(lambda a: a.reshape(index.size, *a.shape[2:])[:count], batches)
 
 
 def discrete(function: Function) -> Function:

@@ -6,9 +6,9 @@ from typing import Any, dataclass_transform
 import jax
 
 
-def static() -> Any:
+def static(**options: Any) -> Any:
     """Marks a field that is part of the program, and no array."""
-    return field(metadata={"static": True})
+    return field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))

@@ -11,6 +11,7 @@ class Tiles:
     table_values: int  # values of X read per step
     rows: int  # rows moved or routed per step
     nodes: int  # node records updated per step
+    tree_values: int  # values of X, over all the trees that grow side by side
     matrix_values: int  # values of X multiplied per step
     host_values: int  # values of X that a thread hands over at once
     kernel_rows: int  # training rows in a tile, which is weighed or skipped whole
@@ -28,6 +29,7 @@ CPU = Tiles(
     table_values=1 << 13,
     rows=1 << 9,
     nodes=1 << 6,
+    tree_values=0,
     matrix_values=1 << 16,
     host_values=1 << 16,
     kernel_rows=1 << 7,
@@ -43,6 +45,7 @@ GPU = Tiles(
     table_values=1 << 23,
     rows=1 << 20,
     nodes=1 << 16,
+    tree_values=1 << 28,
     matrix_values=1 << 26,
     host_values=1 << 21,
     kernel_rows=1 << 10,
@@ -53,6 +56,17 @@ GPU = Tiles(
     curve_tiles=1,
     is_parallel=True,
 )
+
+
+_BYTES_PER_TREE_VALUE = 160  # with gaps and levels, and room to spare
+
+
+def trees_at_once(n_values: int) -> int:
+    """How many trees to grow side by side on a table of `n_values`."""
+    most = for_backend().tree_values
+    if most and (memory := jax.local_devices()[0].memory_stats()):
+        most = min(most, memory.get("bytes_limit", 1 << 62) // _BYTES_PER_TREE_VALUE)
+    return max(most // n_values, 1)
 
 
 def for_backend() -> Tiles:

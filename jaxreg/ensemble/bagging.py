@@ -1,8 +1,9 @@
 """Average a fit over bootstrap samples, and score each row by the members that never saw it."""
 
 import inspect
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +12,20 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_model_data, as_model_input
+from jaxreg._numerics.loops import map_in_batches
 from jaxreg._numerics.precision import root_mean_square
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.resampling import group_numbers
+from jaxreg._numerics.segments import running_sums
 from jaxreg._numerics.sharding import WHOLE, on_shards
 from jaxreg._numerics.status import data_status, first_failure
 from jaxreg.ensemble.bootstrap import Population, draw_rates, member_keys, member_sample
-from jaxreg.kernel import KernelFit
 from jaxreg.tree import Tree
+from jaxreg.tree.routing import Router
 
 
 class OutOfBag(NamedTuple):
@@ -31,9 +35,11 @@ class OutOfBag(NamedTuple):
     count: Any
 
     @property
-    @compiled
-    def prediction(self) -> Array:
-        return jnp.where(self.count > 0, self.total / jnp.maximum(self.count, 1), jnp.nan)
+    def prediction(self) -> Any:
+        """Their mean, or NaN if there are none. NumPy arrays stay in NumPy."""
+        xp = self.total.__array_namespace__()
+        count = xp.maximum(self.count, 1).astype(self.total.dtype)
+        return xp.where(self.count > 0, self.total / count, xp.nan)
 
 
 class Bagged(Record):
@@ -87,17 +93,26 @@ def bag(
     if not isinstance(n_models, int | np.integer) or n_models < 1:
         raise ValueError(f"n_models={n_models!r} is invalid. Give a positive integer.")
     is_weighted, (X, y, weights) = weights is not None, as_model_data(X, y, weights)
-    if is_weighted and by_weight is None:
+    fit = partial(fit, **_if_accepted(fit, n_fits=n_models))
+
+    @cache
+    def member_shapes() -> Any:
         options = _if_accepted(fit, key=key)
-        by_weight = _follows_single_rows(
-            jax.eval_shape(lambda weights: fit(X, y, weights=weights, **options), weights)
-        )
+        return jax.eval_shape(lambda weights: fit(X, y, weights=weights, **options), weights)
+
+    if is_weighted and by_weight is None:
+        by_weight = _follows_single_rows(member_shapes())
+    at_once = 1
+    if tiles.for_backend().is_parallel and isinstance(member_shapes(), Tree):
+        at_once = tiles.trees_at_once(math.prod(X.shape))
     rates = draw_rates(weights) if is_weighted and by_weight else None
     groups = None if groups is None else group_numbers(groups, len(y))[0]
     mesh = None if devices is None else Mesh(np.ravel(devices), ("models",))
     keys = member_keys(key, arange(n_models + (0 if mesh is None else -n_models % mesh.size)))
     each = PartitionSpec("models")
-    run = on_shards(lambda keys, data: fit_members(keys, fit, *data), mesh, (each, WHOLE), each)
+    run = on_shards(
+        lambda keys, data: fit_members(keys, fit, *data, at_once), mesh, (each, WHOLE), each
+    )
     members = (run if mesh is None else jax.jit(run))(
         keys, (X, y, Population(weights, groups, rates))
     )
@@ -110,20 +125,25 @@ def bag(
 
 def _follows_single_rows(model: Any) -> bool:
     """Whether a prediction can rest on so few rows that their weights cancel."""
+    from jaxreg.kernel import KernelFit
+
     return isinstance(model, Tree) or (isinstance(model, KernelFit) and model.bandwidth is None)
 
 
 def fit_members(
-    keys: Array, fit: Callable[..., Any], X: Any, y: Array, population: Population
+    keys: Array, fit: Callable[..., Any], X: Any, y: Array, population: Population, at_once: int
 ) -> tuple[Any, Array, Array]:
-    """One member per key, its predictions, and the rows it did not see, for which they hold."""
+    """One member per key, its predictions, and the rows it did not see, for which they hold.
+
+    Up to `at_once` members are fitted side by side.
+    """
 
     def fit_member(key: Array) -> tuple[Any, Array, Array]:
         (_, weights, unseen), fit_key = member_sample(key, population)
         model = fit(X, y, weights=weights, **_if_accepted(fit, key=fit_key))
         return model, model.predict(X, **_if_accepted(model.predict, where=unseen)), unseen
 
-    return lax.map(fit_member, keys)
+    return map_in_batches(fit_member, keys, at_once)
 
 
 def _if_accepted(function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
@@ -139,20 +159,24 @@ def no_members(n_rows: int, dtype: Any) -> OutOfBag:
 def add_members(
     so_far: OutOfBag, predictions: Array, unseen: Array, y: Array, weights: Array
 ) -> tuple[OutOfBag, Array]:
-    """Take in members one by one, and return the weighted out-of-bag RMSE after each."""
+    """Take in members, and return the weighted out-of-bag RMSE after each."""
 
-    def add(so_far: OutOfBag, member: tuple[Array, Array]) -> tuple[OutOfBag, Array]:
-        prediction, unseen = member
-        total = so_far.total + jnp.where(unseen, prediction, 0).astype(y.dtype)
-        count = so_far.count + unseen
-        error = y - total / jnp.maximum(count, 1)
-        return OutOfBag(total, count), root_mean_square(error, weights * (count > 0))
+    def running(first: Array, each: Array) -> Array:
+        terms = jnp.vstack([first, each.astype(first.dtype)])
+        return running_sums(terms, jnp.zeros(len(terms), jnp.int32))[1:]
 
-    return lax.scan(add, so_far, (predictions, unseen))
+    total = running(so_far.total, jnp.where(unseen, predictions, 0))
+    count = running(so_far.count, unseen)
+    errors = jax.vmap(root_mean_square)(y - total / jnp.maximum(count, 1), weights * (count > 0))
+    return OutOfBag(total[-1], count[-1]), errors
 
 
 @compiled
 def sum_of_predictions(models: Any, X: Any, **options: Any) -> Array:
+    if tiles.for_backend().is_parallel and isinstance(models, Tree | Router):
+        at_once = tiles.trees_at_once(X.X.shape[0] if isinstance(X, Record) else len(X))
+        return map_in_batches(lambda tree: tree.predict(X, **options), models, at_once).sum(axis=0)
+
     def add(total: Array, model: Any) -> tuple[Array, None]:
         return total + model.predict(X, **options), None
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy import sparse
 
 from jaxreg._numerics import threefry
 from jaxreg._numerics.compiling import TREES, compiled
@@ -97,6 +96,8 @@ def sorted_targets(forest: Forest, n_jobs: int | None) -> tuple[np.ndarray, ...]
 
 def quantiles(forest: Forest, X: np.ndarray, q: np.ndarray, n_jobs: int | None) -> np.ndarray:
     """Meinshausen (2006): each tree shares one vote among the training rows in the query's leaf."""
+    from scipy import sparse
+
     y, weights, nodes = sorted_targets(forest, n_jobs)
     sizes = np.repeat([s.threshold.shape[1] for s in forest.routers], np.diff(forest.firsts))
     offsets = np.append(0, np.cumsum(sizes))

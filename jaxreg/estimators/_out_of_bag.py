@@ -78,6 +78,6 @@ class Tally:
         self._curve.append(errors)
 
     def write_to(self, model: Any) -> None:
-        model.oob_prediction_ = np.array(self._so_far.prediction)[: self._n_rows]
+        model.oob_prediction_ = to_numpy(self._so_far).prediction[: self._n_rows]
         model.oob_curve_ = np.concatenate(self._curve)
         model.oob_rmse_ = float(model.oob_curve_[-1])

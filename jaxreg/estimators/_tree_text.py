@@ -1,20 +1,24 @@
 """Describe a fitted tree in its columns' own names and labels."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from jaxreg.estimators._columns import Columns
 from jaxreg.estimators._values import Column
 from jaxreg.tree import Tree
 from jaxreg.tree.routing import LEFT, LEVELS_PER_WORD, RIGHT, level_side
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _SECONDS_PER_DAY = 86400
 
 
-def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
+def node_table(tree: Tree, columns: Columns) -> "pd.DataFrame":
     """Nodes in reading order. `column`, `threshold`, `levels` and `rule` lead to each."""
+    import pandas as pd
+
     router, nodes = tree.router, tree.nodes
     child, feature, gap_side = (
         np.asarray(a) for a in (router.child, router.feature, router.gap_side)
@@ -66,7 +70,7 @@ def node_table(tree: Tree, columns: Columns) -> pd.DataFrame:
     return table.iloc[np.lexsort((nodes.depth[:size], nodes.start[:size]))].rename_axis("node")
 
 
-def as_text(table: pd.DataFrame) -> str:
+def as_text(table: "pd.DataFrame") -> str:
     rows = zip(
         *(table[name] for name in ("depth", "rule", "count", "mean", "is_leaf")), strict=True
     )

@@ -1,14 +1,15 @@
 """Bagged regression trees and random forests."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.host_memory import aligned_copy
+from jaxreg._numerics.indexing import even_share
 from jaxreg.ensemble import bagging, bootstrap
 from jaxreg.ensemble.bootstrap import Population
 from jaxreg.estimators import _forest_statistics
@@ -21,11 +22,11 @@ from jaxreg.estimators._out_of_bag import Tally, draw_seed, one_stream, populati
 from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
 from jaxreg.estimators._threads import map_in_order, thread_count
 from jaxreg.estimators._tree_base import TreeRegressor, checked_limits, shares, table_size
-from jaxreg.tree import Tree, fitting
+from jaxreg.tree import stages
 from jaxreg.tree.binning import Binned, MaxBins
-from jaxreg.tree.fitting import Limits, Missing
-from jaxreg.tree.growth import Plan
+from jaxreg.tree.grow.plan import Limits, Plan, count_drawn, make_plan, without_idle_steps
 from jaxreg.tree.routing import Queries, Router
+from jaxreg.tree.stages import Grown, Missing
 
 # Each call sets up its own working memory, so it grows several trees where that stays brief.
 _MOST_TREES_PER_CALL, _MOST_WORK_PER_CALL = 10, 1_200_000  # in rows and nodes
@@ -42,9 +43,10 @@ class _Group(NamedTuple):
     status: Any
     predictions: Any
     unseen: Any
+    grown: Grown | None  # if surrogates may follow
 
 
-@partial(compiled, static=("plan", "missing"), options=TREES)
+@partial(compiled, static=("plan", "keeps_grown"), options=TREES)
 def _grow_group(
     bins: Binned,
     y: jax.Array,
@@ -52,36 +54,61 @@ def _grow_group(
     seed: Any,
     numbers: Any,
     limits: Limits,
+    missing: Any,
     *,
     plan: Plan,
-    missing: Missing,
+    keeps_grown: bool,
 ) -> _Group:
-    def fit(bins: Binned, y: jax.Array, *, weights: jax.Array, key: jax.Array) -> Tree:
-        grown = fitting.grow(bins, y, weights, key, limits, plan=plan, missing=missing)
-        return fitting.complete(grown, bins, weights, plan=plan, missing=missing)
+    def fit(_: Queries, y: jax.Array, *, weights: jax.Array, key: jax.Array) -> Grown:
+        grown = stages.grow(bins, y, weights, key, limits, missing, plan=plan)
+        return grown if limits.cp is None else grown._replace(tree=grown.tree.prune(limits.cp))
 
-    trees, predictions, unseen = bagging.fit_members(seeded_keys(seed, numbers), fit, bins, y, rows)
-    routers = trees.router.without_inner_values() if missing == "majority" else trees.router
+    queries = Queries(bins.X, bins.layout.has_gaps, meet_many_trees=not plan.is_depthwise)
+    at_once = len(numbers) if plan.is_depthwise and plan.tiles.is_parallel else 1
+    keys = seeded_keys(seed, numbers)
+    grown, predictions, unseen = bagging.fit_members(keys, fit, queries, y, rows, at_once)
+    trees, kept = grown.tree, grown if keeps_grown else None
     gains = jax.vmap(lambda tree: tree.gains)(trees)
-    return _Group(routers, trees.n_nodes, gains, trees.status, predictions, unseen)
+    return _Group(trees.router, trees.n_nodes, gains, trees.status, predictions, unseen, kept)
 
 
-def _grouping(n_rows: int, n_nodes: int, n_trees: int, n_threads: int) -> tuple[int, int]:
+@partial(compiled, static="plan", options=TREES)
+def _with_surrogates(group: _Group, bins: Binned, plan: Plan) -> _Group:
+    """A program of its own, so that `missing` does not recompile the growth."""
+
+    def complete(member: tuple[Grown, jax.Array]) -> tuple[Router, jax.Array]:
+        tree = stages.complete(member[0], bins, plan, with_surrogates=True)
+        return tree.router, tree.predict(bins, member[1])
+
+    routers, predictions = jax.lax.map(complete, (group.grown, group.unseen))
+    return group._replace(routers=routers, predictions=predictions, grown=None)
+
+
+def _grouping(bins: Binned, plan: Plan, n_trees: int, n_threads: int) -> tuple[int, int]:
     """The trees to grow per call, and to store together.
 
     The second sets the order in which predictions are summed, so it ignores the threads.
     """
+    n_rows, n_columns = bins.shape
+    if plan.is_depthwise and plan.tiles.is_parallel:
+        size = even_share(n_trees, tiles.trees_at_once(n_rows * n_columns))
+        return size, size
     if n_rows <= _SMALL_TABLE_ROWS:
         return _SMALL_TREES_PER_CALL, _SMALL_TREES_PER_CALL
     most = min(
-        _MOST_TREES_PER_CALL, _MOST_WORK_PER_CALL // (n_rows + n_nodes), n_trees // (2 * n_threads)
+        _MOST_TREES_PER_CALL,
+        _MOST_WORK_PER_CALL // (n_rows + plan.max_nodes),
+        n_trees // (2 * n_threads),
     )
     return next(size for size in range(max(most, 1), 0, -1) if n_trees % size == 0), 1
 
 
-def _trimmed(routers: Router, trees: slice, n_nodes: int) -> Router:
+def _trimmed(routers: Router, trees: slice, n_nodes: int, missing: Missing) -> Router:
     chosen = jax.tree.map(lambda stacked: stacked[trees], routers)
-    return jax.tree.map(aligned_copy, chosen.map_nodes(lambda table: table[:, :n_nodes]))
+    chosen = chosen.map_nodes(lambda table: table[:, :n_nodes])
+    if missing == "majority":
+        chosen = chosen.without_inner_values()
+    return jax.tree.map(aligned_copy, chosen)
 
 
 _sum_of_predictions = compiled(bagging.sum_of_predictions, options=TREES)
@@ -149,33 +176,38 @@ class BaggedTrees(TreeRegressor):
             "Lower n_estimators or max_depth, or raise min_samples_leaf.",
         )
         sample = self._sample(training, self.max_bins)
-        plan = fitting.make_plan(
-            sample.bins, limits, max_features=self.max_features, order_levels="tree"
-        )
+        n_drawn = count_drawn(self.max_features, sample.bins.shape[1])
+        limits = limits._replace(n_drawn=np.int32(n_drawn))
         rows = population(training.weights, training.groups, by_weight=True)
-        if rows.groups is None and rows.rates is None:
-            most_nodes = 2 * bootstrap.most_distinct_rows(len(sample.y))
-            plan = replace(plan, max_nodes=min(plan.max_nodes, most_nodes))
+        is_plain = rows.groups is None and rows.rates is None
+        most_rows = bootstrap.most_distinct_rows(len(sample.y)) if is_plain else None
+        plan = make_plan(sample.bins, limits, None, "tree", n_trees, most_rows)
+        needs_surrogates = self.missing == "surrogate"
         grow = partial(
             _grow_group,
-            limits=fitting.without_idle_steps(limits),
+            limits=without_idle_steps(limits, plan),
+            missing=self._missing_rule,
             plan=plan,
-            missing=self.missing,
+            # Returning a large forest's tables in vain would cost more than compiling anew.
+            keeps_grown=needs_surrogates or plan.masks_columns,
         )
-        per_call, per_group = _grouping(
-            len(sample.y), plan.max_nodes, n_trees, thread_count(self.n_jobs)
-        )
+        per_call, per_group = _grouping(sample.bins, plan, n_trees, thread_count(self.n_jobs))
 
         def grow_from(first: int) -> tuple[_Group, list[Router]]:
             numbers = np.arange(first, first + per_call, dtype=np.int32)
             with one_stream():
-                group = to_numpy(grow(sample.bins, sample.y, rows, seed, numbers))
+                group = grow(sample.bins, sample.y, rows, seed, numbers)
+            if needs_surrogates:
+                group = _with_surrogates(group, sample.bins, plan)
+            group = to_numpy(group._replace(grown=None))
             if first + per_call > n_trees:
                 group = jax.tree.map(lambda stacked: stacked[: n_trees - first], group)
             raise_on_failure(group.status)
             size = table_size(group.n_nodes, plan.max_nodes, steps_per_doubling=4)
             starts = range(0, len(group.status), per_group)
-            return group, [_trimmed(group.routers, slice(i, i + per_group), size) for i in starts]
+            return group, [
+                _trimmed(group.routers, slice(i, i + per_group), size, self.missing) for i in starts
+            ]
 
         used = slice(n_rows) if training.weights.all() else np.flatnonzero(training.weights)
         routers, out_of_bag, gains = [], [], np.zeros(len(training.columns.items))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxreg._numerics.host_memory import aligned_copy
 from jaxreg.estimators import _tree_text
 from jaxreg.estimators._base import check_non_negative
+from jaxreg.estimators._late_frame import as_frame
 from jaxreg.estimators._runtime import in_float64, map_query_blocks, raise_on_failure, to_numpy
 from jaxreg.estimators._tree_base import Sample, TreeRegressor, checked_limits, shares, table_size
 from jaxreg.estimators._warnings import warn
@@ -196,13 +197,11 @@ class RegressionTree(SingleTree):
     def cp_table_(self) -> "pd.DataFrame":
         """The sequence of subtrees: `cp`, `nsplit` and `rel_error`."""
         self._check_fitted()
-        return table_frame(to_numpy(cp_table(self._tree)))
+        return as_frame(table_columns(to_numpy(cp_table(self._tree))))
 
 
-def table_frame(table: CpTable) -> "pd.DataFrame":
-    import pandas as pd
-
+def table_columns(table: CpTable) -> dict[str, Any]:
     columns = {
         name: getattr(table, name) for name in ("cp", "nsplit", "rel_error", "xerror", "xstd")
     }
-    return pd.DataFrame({k: v[: table.n_rows] for k, v in columns.items() if v is not None})
+    return {k: v[: table.n_rows] for k, v in columns.items() if v is not None}

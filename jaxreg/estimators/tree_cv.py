@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
-import pandas as pd
 
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.inputs import check_choice
 from jaxreg.estimators._folds import Split, make_splits
+from jaxreg.estimators._late_frame import LateFrame
 from jaxreg.estimators._runtime import in_float64, padded, to_numpy
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators._tree_base import Sample, checked_limits
-from jaxreg.estimators.tree import SingleTree, table_frame
+from jaxreg.estimators.tree import SingleTree, table_columns
 from jaxreg.tree import CpTable, Tree, validation
 from jaxreg.tree.binning import MaxBins, for_one_tree
 from jaxreg.tree.grow.plan import Limits, Plan, make_plan
@@ -46,6 +46,9 @@ class RegressionTreeCV(SingleTree):
         random_state: Shuffles the rows when `cv` is a number.
         n_jobs: The number of threads, or -1 for every core. It does not change the result.
     """
+
+    cp_table_ = LateFrame()
+    grid_ = LateFrame()
 
     def __init__(
         self,
@@ -85,17 +88,18 @@ class RegressionTreeCV(SingleTree):
         n_fits = (1 + len(splits)) * len({limits.min_leaf for limits in grid})
         plan = make_plan(sample.bins, _loosest(grid), n_fits=n_fits)
         cells = self._cross_validate(sample, splits, grid, plan)
-        summary = pd.DataFrame(
-            [_summary(cell, s[-1]) for cell, s in zip(cells, settings, strict=True)]
-        )
-        winner = int(np.lexsort((summary["nsplit"], summary["xerror"].round(10)))[0])
+        summary = [_summary(cell, s[-1]) for cell, s in zip(cells, settings, strict=True)]
+        nsplit, xerror = np.array([(row["nsplit"], row["xerror"]) for row in summary]).T
+        winner = int(np.lexsort((nsplit, xerror.round(10)))[0])
 
         limits, grown, table = cells[winner]
         tree = grown.tree.prune(
             limits.cp, min_samples_split=limits.min_split, max_depth=limits.max_depth
         )
-        self._keep(grown._replace(tree=to_numpy(tree)), sample, plan, table.best_cp(self.select))
-        self.cp_table_, self.grid_ = table_frame(table), summary
+        self._keep(
+            grown._replace(tree=to_numpy(tree)), sample, plan, table.cp[table.best_row(self.select)]
+        )
+        self.cp_table_, self.grid_ = table_columns(table), summary
         self.best_params_ = {
             "min_samples_split": int(limits.min_split),
             "min_samples_leaf": max(int(limits.min_leaf), 1),

@@ -16,7 +16,6 @@ from jaxreg._numerics.compiling import compiled, keeps_barriers, materialize
 from jaxreg._numerics.indexing import (
     arange,
     as_words,
-    put_where,
     take,
     take_flat,
     take_rows,
@@ -31,7 +30,7 @@ from jaxreg._numerics.inputs import (
 from jaxreg._numerics.loops import map_blocks
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.sharding import SPLIT, WHOLE, mesh_of, on_shards
-from jaxreg._numerics.status import Status, flag
+from jaxreg._numerics.status import Status
 from jaxreg.tree.edges import Edges, find_edges
 from jaxreg.tree.layout import STRIP, Layout, make_layout
 
@@ -41,6 +40,7 @@ AUTO_BINS = 256
 _FINE_BINS, _FINE_UP_TO_VALUES = 2048, 1 << 18
 _AUTO_FOR_ONE_TREE: Any = "auto, for one tree"
 _CACHED_CODES = 1 << 19
+_MOST_ENCODED_ON_HOST = 1 << 18
 
 
 class Binned(Record):
@@ -112,16 +112,20 @@ def bin_checked(
     n_rows, n_columns = X.shape
     limit = _bin_limit(max_bins, n_rows if is_traced(used) else _count(used), X.shape)
     numeric = np.flatnonzero(np.array(levels) == 0)
-    edges = find_edges(X, used, numeric, limit)
     n_bins = np.zeros(n_columns, int)
     if limit == n_rows <= EXACT_UP_TO_ROWS and is_on_host(X):
         # Room for the rows of weight 0 too, so that all resamples of a table share a program.
         ordered = np.sort(np.asarray(X).T[numeric])
         n_bins[numeric] = 1 + np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1)
-    else:
+    edges = find_edges(X, used, numeric, limit)
+    if not n_bins.any():
         n_bins[numeric] = limit if is_traced(edges) else np.asarray(edges.n_bins)
     layout = make_layout(levels, n_bins, has_gaps)
-    return replace(_encode(X, used, edges, layout), X=X)
+    # For a small table, compiling would take longer than NumPy does.
+    if is_on_host(X, used, edges) and X.size <= _MOST_ENCODED_ON_HOST:
+        arrays = jax.tree.map(np.asarray, (X, used, edges))
+        return replace(_encode(*arrays, layout), X=X)
+    return replace(_encode_on_devices(X, used, edges, layout), X=X)
 
 
 def _positive(weights: Any, n_rows: int) -> Any:
@@ -172,24 +176,53 @@ def _bin_limit(max_bins: MaxBins, n_used: int, shape: tuple[int, ...]) -> int:
     return min(int(max_bins), n_rows)
 
 
-@compiled
-def _encode(X: Array, used: Array, edges: Edges, layout: Layout) -> Binned:
-    """All but X itself, which would come back as a copy."""
-    categorical = layout.categorical
+def _encode(X: Any, used: Any, edges: Edges, layout: Layout) -> Binned:
+    """All but X itself, which would come back as a copy. NumPy arrays stay in NumPy."""
+    xp, categorical = X.__array_namespace__(), layout.categorical
     n_levels = np.array(layout.n_levels, np.int32)
-    n_bins = jnp.asarray(n_levels).at[np.flatnonzero(~categorical)].set(edges.n_bins)
+    # A spare row of edges stands for the categorical columns, whose cells hold their levels.
+    row = np.where(categorical, len(edges.n_bins), np.cumsum(~categorical) - 1)
+    n_bins = xp.pad(edges.n_bins, (0, 1))[row] + n_levels
     first_bin = layout.first_cell + (categorical | layout.has_gaps)
-
-    # A categorical cell's value is its level.
-    level = arange(layout.n_cells) - jnp.repeat(first_bin[layout.column], STRIP)
-    bin_number = arange(edges.lowest.shape[1])
-    cells = first_bin[~categorical, None] + bin_number
+    column = xp.repeat(layout.column, STRIP)
+    number = xp.arange(layout.n_cells, dtype=np.int32) - first_bin[column]
+    is_bin = (number >= 0) & (number < n_bins[column]) & ~xp.asarray(categorical)[column]
+    index = xp.asarray(row)[column], is_bin * number
     lowest, highest = (
-        put_where(level.astype(X.dtype), cells, values, bin_number < edges.n_bins[:, None])
+        xp.where(is_bin, xp.pad(values, ((0, 1), (0, 0)))[index], number.astype(X.dtype))
         for values in (edges.lowest, edges.highest)
     )
-    last_bin = first_bin + jnp.maximum(n_bins - 1, 0)
-    n_halvings = (max(len(bin_number), *layout.n_levels) - 1).bit_length()
+    last_bin = first_bin + xp.maximum(n_bins - 1, 0)
+    search = _search_on_host if xp is np else partial(_search, most_bins=edges.lowest.shape[1])
+    codes = search(X, lowest, first_bin, last_bin, layout)
+
+    invalid = xp.isinf(X)
+    if categorical.any():
+        is_level = (X >= 0) & (n_levels > X) & (xp.floor(X) == X)
+        invalid |= categorical & ~xp.isnan(X) & ~is_level
+    status = xp.any(invalid & used[:, None]) * np.int32(Status.INVALID_X)
+    tables = code_tables(codes, layout)
+    return Binned(xp.zeros(0), *tables, lowest, highest, layout, xp.asarray(status))
+
+
+_encode_on_devices = compiled(_encode)
+
+
+def _search_on_host(X: Any, lowest: Any, first_bin: Any, last_bin: Any, layout: Layout) -> Any:
+    """The code of each value: its column's last bin that starts at or below it."""
+    codes = np.empty(X.shape[::-1], layout.code_dtype)
+    for column, (first, last) in enumerate(zip(first_bin.tolist(), last_bin.tolist(), strict=True)):
+        codes[column] = first + lowest[first + 1 : last + 1].searchsorted(X[:, column], "right")
+    codes = np.where(np.isnan(X), layout.first_cell.astype(codes.dtype), codes.T)
+    return np.ascontiguousarray(codes[:, stored_columns(X.shape[1])])
+
+
+def _search(
+    X: Array, lowest: Array, first_bin: Array, last_bin: Array, layout: Layout, most_bins: int
+) -> Array:
+    """The same by bisection in all columns at once."""
+    n_halvings = (max(most_bins, *layout.n_levels) - 1).bit_length()
+    sizes = tiles.for_backend()
 
     def encode_rows(X: Array, lowest: Array, rows: Array) -> Array:
         values = materialize(take(X, rows).T)  # A short last axis would compile to branches.
@@ -199,25 +232,24 @@ def _encode(X: Array, used: Array, edges: Edges, layout: Layout) -> Binned:
             return code + step * (take(lowest, code + step) <= values)
 
         start = jnp.broadcast_to(first_bin[:, None], values.shape)
-        codes = lax.fori_loop(jnp.int32(0), jnp.int32(n_halvings), halve, start)
+        codes = lax.scan(
+            lambda code, done: (halve(done, code), None),
+            start,
+            arange(n_halvings),
+            unroll=sizes.is_parallel,
+        )[0]
         codes = jnp.where(jnp.isnan(values), layout.first_cell[:, None], codes).T
         return codes.astype(layout.code_dtype)[:, stored_columns(X.shape[1])]
 
     def encode_shard(X: Array, lowest: Array) -> Array:
-        size = max(tiles.for_backend().matrix_values // X.shape[1], 1)
+        size = max(sizes.matrix_values // X.shape[1], 1)
         return map_blocks(partial(encode_rows, X, lowest), len(X), size)
 
-    codes = on_shards(encode_shard, mesh_of(X), (SPLIT, WHOLE), SPLIT)(X, lowest)
-    invalid = jnp.isinf(X)
-    if categorical.any():
-        is_level = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
-        invalid |= categorical & ~jnp.isnan(X) & ~is_level
-    status = flag(jnp.any(invalid & used[:, None]), Status.INVALID_X)
-    return Binned(jnp.zeros(0), *code_tables(codes, layout), lowest, highest, layout, status)
+    return on_shards(encode_shard, mesh_of(X), (SPLIT, WHOLE), SPLIT)(X, lowest)
 
 
 def code_tables(codes: Array, layout: Layout) -> tuple[Array, Array | None, Array | None]:
-    if codes.size <= _CACHED_CODES or mesh_of(codes) is not None:
+    if isinstance(codes, np.ndarray) or codes.size <= _CACHED_CODES or mesh_of(codes) is not None:
         return codes, None, None
     origin, dtype = _word_coding(layout)
     return codes, as_words((codes[:, : len(origin)] - origin).astype(dtype)), codes.T

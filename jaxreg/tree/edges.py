@@ -27,7 +27,16 @@ class Edges(NamedTuple):
 def find_edges(X: Array, used: Any, columns: np.ndarray, limit: int) -> Edges:
     """At most `limit` bins for each of these columns, from the `used` rows."""
     if is_on_host(X, used):
-        return _of_sorted(_sorted_on_host(np.asarray(X), used, columns), limit, Peers.over(None))
+        ordered = _sorted_on_host(np.asarray(X), np.asarray(used), columns)
+        is_new = ~np.isnan(ordered)
+        is_new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+        n_values = is_new.sum(axis=1, dtype=np.int32)
+        if n_values.max(initial=0) > limit:
+            return _of_sorted(ordered, limit, Peers.over(None))
+        # Every value gets a bin, which needs no program.
+        values: Any = np.full((len(columns), limit), np.inf, X.dtype)
+        values[np.arange(limit) < n_values[:, None]] = ordered[is_new]
+        return Edges(values, values, n_values)
     return _on_devices(X, used, columns, limit)
 
 

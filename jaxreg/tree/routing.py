@@ -20,6 +20,7 @@ from jaxreg._numerics.indexing import (
     true_positions,
 )
 from jaxreg._numerics.inputs import as_matrix
+from jaxreg._numerics.loops import in_any_lane, map_blocks
 from jaxreg._numerics.records import Record, static
 from jaxreg._numerics.sharding import SPLIT, WHOLE, mesh_of, on_shards
 from jaxreg.tree.binning import Binned
@@ -28,6 +29,7 @@ from jaxreg.tree.binning import Binned
 UNDECIDED, LEFT, RIGHT = 0, 1, 2
 LEVELS_PER_WORD = 16
 _STEPS_PER_CHECK = 4
+_MOST_ROWS_TOGETHER = 4096
 
 
 class Surrogates(NamedTuple):
@@ -43,6 +45,8 @@ class Queries(Record):
 
     X: Array
     has_gaps: bool = static()
+    # Whether so many trees will route them that even few rows repay a larger, faster program.
+    meet_many_trees: bool = static(default=False)
 
 
 def pack_links(child: Any, feature: Any, gap_side: Any, last_resort: Any, xp: Any = jnp) -> Any:
@@ -97,11 +101,13 @@ class Router(Record):
 
         def of_shard(router: Router, queries: Queries, where: Array | None) -> Array:
             n = len(queries.X)
-            return _route(
-                router,
-                queries,
-                *((arange(n), jnp.int32(n)) if where is None else true_positions(where)),
-            )
+            are_few = n <= _MOST_ROWS_TOGETHER and not queries.meet_many_trees
+            if are_few or tiles.for_backend().is_parallel:
+                return _route_together(
+                    router, queries, jnp.ones(n, bool) if where is None else where
+                )
+            wanted = (arange(n), jnp.int32(n)) if where is None else true_positions(where)
+            return _route_by_queue(router, queries, *wanted)
 
         run = on_shards(of_shard, mesh_of(queries.X), (WHOLE, SPLIT, SPLIT), SPLIT)
         return run(*lax.stop_gradient((self, queries)), where)
@@ -110,11 +116,10 @@ class Router(Record):
         return take(self.threshold if self.value is None else self.value, self.apply(X, where))
 
     def without_inner_values(self) -> "Router":
-        """A third smaller, for a tree in which every row reaches a leaf."""
+        """A third smaller, for a tree in NumPy arrays in which every row reaches a leaf."""
         assert self.value is not None
-        return replace(
-            self, threshold=jnp.where(self.child > 0, self.threshold, self.value), value=None
-        )
+        merged: Any = np.where(self.child > 0, self.threshold, self.value)
+        return replace(self, threshold=merged, value=None)
 
     def map_nodes(self, function: Callable[[Any], Any]) -> "Router":
         """Apply `function` to every table that has one row per node."""
@@ -129,7 +134,17 @@ def level_side(words: Any, level: Any) -> Any:
     return (words >> 2 * (level % LEVELS_PER_WORD)) & 3
 
 
-def _route(router: Router, queries: Queries, wanted: Array, n_wanted: Array) -> Array:
+def _route_together(router: Router, queries: Queries, is_wanted: Array) -> Array:
+    """Take each tile of rows down until its deepest row has arrived."""
+
+    def route_tile(rows: Array) -> Array:
+        going = take(is_wanted, rows)
+        return going * _descend(router, queries, rows, jnp.zeros_like(rows), going, 0)[0]
+
+    return map_blocks(route_tile, len(is_wanted), tiles.for_backend().rows)
+
+
+def _route_by_queue(router: Router, queries: Queries, wanted: Array, n_wanted: Array) -> Array:
     """Take rows down in tiles. The deepest quarter of a tile rejoins the queue."""
     size = min(tiles.for_backend().rows, len(wanted))
 
@@ -138,7 +153,9 @@ def _route(router: Router, queries: Queries, wanted: Array, n_wanted: Array) -> 
         live = head + arange(size) < tail
         rows = take(queue, head + live * arange(size))
         may_wait = jnp.where(tail - head > size, size // 4, 0)
-        node, going = _descend(router, queries, *materialize((rows, take(reached, rows))), may_wait)
+        node, going = _descend(
+            router, queries, *materialize((rows, take(reached, rows))), live, may_wait
+        )
         queue = put_where(queue, tail + running_count(going), rows, going)
         head = jnp.minimum(head + size, tail)
         return queue, head, tail + going.sum(dtype=jnp.int32), put_where(reached, rows, node, live)
@@ -153,7 +170,7 @@ def _route(router: Router, queries: Queries, wanted: Array, n_wanted: Array) -> 
 
 
 def _descend(
-    router: Router, queries: Queries, rows: Array, node: Array, may_wait: Array
+    router: Router, queries: Queries, rows: Array, node: Array, going: Array, may_wait: Any
 ) -> tuple[Array, Array]:
     """Step until at most `may_wait` rows are still going. Returns the nodes, and who those are."""
     # With scalar gathers from flat tables and one result, a step compiles to a single kernel.
@@ -168,7 +185,7 @@ def _descend(
         side, is_gap = _side(router, X, rows, node, 0, rule >> 4, threshold)
         side |= is_gap * (rule >> 2 & 3)
         if router.surrogates is not None:
-            stuck = jnp.any((child > 0) & (side == UNDECIDED))
+            stuck = in_any_lane((child > 0) & (side == UNDECIDED))
             side = lax.cond(
                 stuck, lambda: _by_surrogates(router, X, rows, node, side), lambda: side
             )
@@ -180,7 +197,7 @@ def _descend(
         return node, jnp.minimum(take(links, 2 * node), jnp.minimum(node - state[0], 1))
 
     node, going = lax.while_loop(
-        lambda s: s[1].sum() > may_wait, few_steps, (node, jnp.ones_like(node))
+        lambda s: in_any_lane(s[1].sum() > may_wait), few_steps, (node, going.astype(jnp.int32))
     )
     return node, going > 0
 
