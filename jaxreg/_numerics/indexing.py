@@ -18,6 +18,12 @@ def arange(size: int) -> Array:
 
 def take(values: Array, index: Any) -> Array:
     """`values[index]` for indices known to be in range."""
+    if isinstance(index, Array) and index.dtype == jnp.int32 and index.size and len(values):
+        # The usual case, which general indexing takes three times as long to trace.
+        rest = tuple(range(index.ndim, index.ndim + values.ndim - 1))
+        numbers, sizes = lax.GatherDimensionNumbers(rest, (0,), (0,)), (1, *values.shape[1:])
+        index = lax.expand_dims(index, [index.ndim])
+        return lax.gather(values, index, numbers, sizes, mode="promise_in_bounds")
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -26,6 +32,14 @@ def take_flat(table: Array, row: Array, column: Array) -> Array:
     if table.size >= 1 << 31:
         return take(table, (row, column))
     return take(table.ravel(), row * table.shape[1] + column)
+
+
+def put_flat(table: Array, row: Array, column: Array, updates: Array) -> Array:
+    """`table[row, column] = updates` in the same way, for distinct places."""
+    if table.size >= 1 << 31:
+        return put_at(table, (row, column), updates)
+    index = row * table.shape[1] + column
+    return put_at(table.ravel(), index.ravel(), updates.ravel()).reshape(table.shape)
 
 
 def as_words(table: Array) -> Array:

@@ -27,8 +27,8 @@ _MOST_KEPT_CODES = 1 << 19
 class SingleTree(TreeRegressor):
     """The methods of a fitted tree.
 
-    Surrogates cost as much as growth, and without levels only gaps need them. So a small table's
-    codes are kept, and the surrogates are found when a gap or the user first asks for them.
+    Surrogates cost as much as growth, and only a gap or a level that a node never saw needs them.
+    So a small table's codes are kept, and the surrogates are found when such a row first comes.
     """
 
     _tree: Tree
@@ -54,8 +54,16 @@ class SingleTree(TreeRegressor):
     def apply(self, X: Any) -> np.ndarray:
         """The node in which each row ends, as a label of `nodes_`."""
         X, has_gaps = self._check_queries(X)
-        tree = self.tree_ if has_gaps else self._tree
-        return map_query_blocks(lambda block, real: tree.apply(Queries(block, has_gaps), real), X)
+
+        def nodes_in(tree: Tree) -> np.ndarray:
+            return map_query_blocks(lambda rows, real: tree.apply(Queries(rows, has_gaps), real), X)
+
+        if has_gaps and self._deferred:
+            tree = self._tree
+            reached = nodes_in(replace(tree, router=tree.router.without_last_resort()))
+            if not tree.router.child[reached].any():
+                return reached
+        return nodes_in(self.tree_ if has_gaps else self._tree)
 
     @in_float64
     def prune(self, cp: float) -> Self:
@@ -116,7 +124,7 @@ class SingleTree(TreeRegressor):
 
     def _keep(self, grown: Grown, sample: Sample, plan: Plan, cp: Any = None) -> None:
         tree, deferred = grown.tree, None
-        if plan.order_at_nodes or sample.bins.codes.size > _MOST_KEPT_CODES:
+        if stages.lacks_level_sides(tree, plan) or sample.bins.codes.size > _MOST_KEPT_CODES:
             tree = self._complete(grown, sample, plan)
         elif self.missing == "surrogate":
             # The rules read only the codes, so X can go.

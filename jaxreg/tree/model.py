@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics.compiling import TREES, compiled
-from jaxreg._numerics.indexing import arange, running_count, take, true_positions
+from jaxreg._numerics.indexing import arange, put_where, take
 from jaxreg._numerics.inputs import as_model_input
 from jaxreg._numerics.records import Record
+from jaxreg._numerics.segments import running_sums
 from jaxreg.tree import pruning
 from jaxreg.tree.routing import Router
 from jaxreg.tree.sweeps import Shape
@@ -79,22 +81,23 @@ class Tree(Record):
         )
 
 
-_apply = compiled(Router.apply, options=TREES)
+_apply = compiled(Router.apply, options=TREES, brief=1 << 16)
 
 
-@compiled
+@partial(compiled, options=TREES, brief=1 << 13)
 def _prune(tree: Tree, cp: Array, min_split: Array, max_depth: Array) -> Tree:
     cp = jnp.maximum(jnp.asarray(cp, tree.cp.dtype), tree.cp)
     shape = pruning.truncated(tree.shape, tree.nodes.count, min_split, max_depth)
     is_split = pruning.surviving_splits(shape, tree.nodes.gain, cp)
     node = arange(len(is_split))
     kept = (node == 0) | (take(is_split, shape.parent) & (node < tree.n_nodes))
-    new_number = running_count(kept)
+    n_upto = running_sums(kept.astype(jnp.int32)[:, None], 0 * node)[:, 0]
+    new_number, n_nodes = n_upto - 1, n_upto[-1]
     links = tree.router.links.at[:, 0].set(is_split * take(new_number, shape.child))
     nodes = tree.nodes._replace(
         parent=take(new_number, shape.parent), gain=tree.nodes.gain * is_split
     )
-    old_number, n_nodes = true_positions(kept)
+    old_number = put_where(node, new_number, node, kept)
 
     def compacted(table: Array) -> Array:
         return jnp.where(node < n_nodes, take(table, old_number).T, jnp.zeros((), table.dtype)).T

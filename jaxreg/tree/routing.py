@@ -115,6 +115,13 @@ class Router(Record):
     def predict(self, X: Any, where: Array | None = None) -> Array:
         return take(self.threshold if self.value is None else self.value, self.apply(X, where))
 
+    def without_last_resort(self) -> "Router":
+        """One in which a row that no rule decides stops at its node. NumPy arrays stay in NumPy."""
+        xp = self.links.__array_namespace__()
+        return replace(
+            self, links=pack_links(self.child, self.feature, self.gap_side, UNDECIDED, xp)
+        )
+
     def without_inner_values(self) -> "Router":
         """A third smaller, for a tree in NumPy arrays in which every row reaches a leaf."""
         assert self.value is not None

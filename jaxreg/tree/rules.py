@@ -5,7 +5,7 @@ Both follow from histograms of the rows that a node sent left and of those it se
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,18 +33,23 @@ _LARGEST_LEVEL_TABLE = 8 << 30  # bytes
 _Tables = tuple[Surrogates | None, Array | None]
 
 
+class Settings(NamedTuple):
+    with_levels: bool
+    with_surrogates: bool
+    by_size: bool  # whether small nodes get small histograms, which takes a larger program
+    tiles: Tiles
+
+
 def complete_rules(
     tree: Tree,
     bins: Binned,
     rows: Array,
     weights: Array,
-    *,
-    with_levels: bool,
-    with_surrogates: bool,
-    tiles: Tiles,
+    settings: Settings,
     peers: Peers,
 ) -> Tree:
     """Fill in `level_sides` and `surrogates`. `rows` are in the order that growth left them."""
+    with_levels, with_surrogates, by_size, tiles = settings
     # A surrogate needs two rows on each side.
     wanted = with_surrogates & (tree.nodes.count >= 4)
     if with_levels:
@@ -52,7 +57,8 @@ def complete_rules(
     wanted &= tree.router.child > 0
     tables = _empty_tables(tree, with_levels, with_surrogates)
     smallest, n_rows = 2, len(rows) * peers.size
-    for size in (None,) if peers.exist else (STRIP, *local_sizes(bins.layout, False), None):
+    sizes = (STRIP, *local_sizes(bins.layout, False)) if by_size and not peers.exist else ()
+    for size in (*sizes, None):
         if smallest > n_rows:
             break
         layout = bins.layout if size is None else histograms.local_layout(bins.layout, size)

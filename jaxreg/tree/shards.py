@@ -51,8 +51,12 @@ def grow(problem: Problem, used: Array, plan: Plan) -> tuple[Skeleton, Moments]:
     return run(problem[:-1], used)
 
 
-def complete_rules(tree: Tree, bins: Binned, rows: Array, weights: Array, **settings: Any) -> Tree:
+def complete_rules(
+    tree: Tree, bins: Binned, rows: Array, weights: Array, settings: rules.Settings
+) -> Tree:
     inputs = WHOLE, _placement(bins), SPLIT, SPLIT
     peers = Peers.over(mesh := mesh_of(bins.codes))
-    run = on_shards(partial(rules.complete_rules, peers=peers, **settings), mesh, inputs, WHOLE)
+    run = on_shards(
+        partial(rules.complete_rules, settings=settings, peers=peers), mesh, inputs, WHOLE
+    )
     return run(tree, bins, rows, weights)

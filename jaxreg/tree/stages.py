@@ -3,7 +3,6 @@
 Pruning comes between them, so that no rule is completed in vain.
 """
 
-from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 import jax
@@ -12,25 +11,26 @@ from jax import Array, lax
 
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.indexing import take
+from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import discrete
-from jaxreg._numerics.precision import binary_scale, sum_tolerance
+from jaxreg._numerics.precision import binary_scale, binary_scales, sum_tolerance
 from jaxreg._numerics.sharding import Peers, mesh_of
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
-from jaxreg._numerics.tiles import Tiles
-from jaxreg.tree import binning, level_order, shards
+from jaxreg.tree import binning, level_order, rules, shards
 from jaxreg.tree.binning import Binned
 from jaxreg.tree.grow import depthwise
 from jaxreg.tree.grow.plan import Limits, Plan
 from jaxreg.tree.grow.problem import Moments, Problem, Skeleton
-from jaxreg.tree.model import Nodes, Tree
+from jaxreg.tree.model import NO_LIMIT, Nodes, Tree
 from jaxreg.tree.routing import LEFT, RIGHT, UNDECIDED, Router, pack_links
 
 Missing = Literal["surrogate", "majority", "stop"]
 MISSING_RULES = get_args(Missing)
+_MOST_CELLS_OF_SMALL_TREE = 2e6  # over all its nodes
 
 
 class Grown(NamedTuple):
-    """A tree that still lacks its level sets and surrogates, with what is needed to find them."""
+    """A tree without surrogates, and perhaps without its levels' sides, with what finds them."""
 
     tree: Tree
     rows: Array  # as growth left them
@@ -41,7 +41,6 @@ class Grown(NamedTuple):
         return self.tree.predict(X, where)
 
 
-@partial(compiled, static="plan", options=TREES)
 def grow(
     bins: Binned,
     y: Array,
@@ -56,8 +55,17 @@ def grow(
 
     `missing` is a place in `MISSING_RULES`.
     """
-    arrays = lax.stop_gradient((bins, y, weights, key, limits, missing))
-    return (_grow if plan.is_depthwise else discrete(_grow))(*arrays, plan=plan)
+    program = _grow_briefly if plan.is_brief else _grow_optimised
+    return program(bins, y, weights, key, limits, missing, plan=plan)
+
+
+def _growth(*arrays: Any, plan: Plan) -> Grown:
+    grow = _grow if plan.is_depthwise else discrete(_grow)
+    return grow(*lax.stop_gradient(arrays), plan=plan)
+
+
+_grow_briefly = compiled(_growth, "plan", TREES, brief=NO_LIMIT)
+_grow_optimised = compiled(_growth, "plan", TREES, brief=0)
 
 
 def _grow(
@@ -135,7 +143,9 @@ def _in_own_unit(weights: Array) -> tuple[Array, Array]:
     """
     number = jnp.finfo(weights.dtype)
     lightest = jnp.min(jnp.where(weights > 0, weights, weights.max()))
-    unit = binary_scale(weights) * jnp.where(lightest > 0, 2 * jnp.frexp(lightest)[0], 1)
+    unit = binary_scale(weights) * jnp.where(
+        lightest > 0, 2 * lightest / binary_scales(lightest), 1
+    )
     weights = weights / unit
     short = lax.reduce_precision(weights, number.nexp, number.nmant // 3)
     return jnp.where(jnp.abs(weights - short) <= 4 * number.eps * short, short, weights), unit
@@ -165,23 +175,34 @@ def _router(
     last_resort = jnp.where(is_undecided, UNDECIDED, jnp.where(lean > 0, RIGHT, LEFT))
     links = pack_links(child, (child > 0) * rule.feature, gap_side, last_resort)
     first_level = layout.first_cell + 1
+    sides = None if skeleton.level_sides is None else skeleton.level_sides[:, None]
     return Router(
-        links, threshold, moments.mean, None, None, level_rank, first_level, layout.n_levels
+        links, threshold, moments.mean, None, sides, level_rank, first_level, layout.n_levels
     )
 
 
 def complete(grown: Grown, bins: Binned, plan: Plan, with_surrogates: bool) -> Tree:
     """The tree with the side of each level, and if asked, with surrogates."""
-    if not (with_surrogates or plan.order_at_nodes):
-        return grown.tree
-    return _complete(grown, bins, plan.order_at_nodes, with_surrogates, plan.tiles)
+    tree = grown.tree
+    if not (with_surrogates or lacks_level_sides(tree, plan)):
+        return tree
+    # For a small tree, a search for each size of node would take longer to compile than it saves.
+    n_nodes = len(tree.mean) if is_traced(tree.n_nodes) else int(tree.n_nodes)
+    is_small = plan.is_depthwise and n_nodes * bins.layout.n_cells <= _MOST_CELLS_OF_SMALL_TREE
+    settings = rules.Settings(plan.order_at_nodes, with_surrogates, not is_small, plan.tiles)
+    return (_complete_small if is_small else _complete_large)(grown, bins, settings)
 
 
-@partial(compiled, static=("with_levels", "with_surrogates", "tiles"), options=TREES)
-def _complete(
-    grown: Grown, bins: Binned, with_levels: bool, with_surrogates: bool, tiles: Tiles
-) -> Tree:
+def lacks_level_sides(tree: Tree, plan: Plan) -> bool:
+    return plan.order_at_nodes and tree.router.level_sides is None
+
+
+def _completion(grown: Grown, bins: Binned, settings: rules.Settings) -> Tree:
     if grown.level_codes is not None:
         bins = level_order.recoded(bins, grown.level_codes)
-    settings = {"with_levels": with_levels, "with_surrogates": with_surrogates, "tiles": tiles}
-    return discrete(shards.complete_rules)(grown.tree, bins, grown.rows, grown.weights, **settings)
+    complete_rules = discrete(shards.complete_rules)
+    return complete_rules(grown.tree, bins, grown.rows, grown.weights, settings=settings)
+
+
+_complete_small = compiled(_completion, "settings", TREES, brief=1 << 15)
+_complete_large = compiled(_completion, "settings", TREES, brief=0)

@@ -116,14 +116,14 @@ def cross_validate_pruning(
     return tree, table
 
 
-@compiled
+@partial(compiled, options=TREES)
 def cp_ratio(y: Array, weights: Array, training: Array) -> Array:
     """Fold trees are pruned at the whole tree's penalty per unit of weight."""
     deviation = weighted_deviation(y, training)
     return jnp.where(deviation > 0, weighted_deviation(y, weights) / deviation, 1) ** 2
 
 
-@partial(compiled, options=TREES)
+@partial(compiled, options=TREES, brief=1 << 15)
 @discrete
 def score_fold(tree: Tree, X: Array, y: Array, weights: Array, held_out: Array, ratio: Any) -> Fold:
     deviation = weighted_deviation(y, weights)

@@ -11,13 +11,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.indexing import arange, put_at, put_where, take
+from jaxreg._numerics.indexing import add_at, arange, ceil_divide, put_at, put_where, take
 from jaxreg._numerics.loops import in_any_lane
 from jaxreg._numerics.segments import order_within, running_sums
 from jaxreg.tree.grow import partition, sorted_search
 from jaxreg.tree.grow.plan import Plan
 from jaxreg.tree.grow.problem import Moments, Problem, Rule, Skeleton
+from jaxreg.tree.routing import LEFT, LEVELS_PER_WORD, RIGHT
 from jaxreg.tree.slices import Slices
+
+# A larger table of the levels' sides is better made after pruning.
+_MOST_LEVEL_WORDS = 1 << 22
 
 
 class _State(NamedTuple):
@@ -25,6 +29,7 @@ class _State(NamedTuple):
     owners: Array  # (4, places): the number, parent, start and count of each place's node
     records: Array  # (nodes, 5 + fields of Rule): parent, start, count, depth, child and rule
     moments: Array  # (nodes, fields of Moments)
+    level_sides: Array | None  # (nodes, words)
     depth: Array
     n_done: Array  # the nodes from this number on are new
     n_nodes: Array
@@ -42,11 +47,14 @@ def grow(problem: Problem, used: Array, plan: Plan) -> tuple[Skeleton, Moments]:
     # The places of unused rows form a segment of their own, which counts none.
     in_root, none = arange(plan.max_rows) < n_used, zeros(plan.max_rows)
     count = jnp.minimum(n_used, plan.max_rows)
+    n_words = ceil_divide(max(problem.bins.layout.n_levels), LEVELS_PER_WORD)
+    records_levels = plan.order_at_nodes and plan.max_nodes * n_words <= _MOST_LEVEL_WORDS
     state = _State(
         order,
         owners=jnp.stack([none, none, ~in_root * count, in_root * count]),
         records=zeros((plan.max_nodes, 5 + len(Rule._fields))),
         moments=jnp.zeros((plan.max_nodes, len(Moments._fields)), problem.min_sse.dtype),
+        level_sides=zeros((plan.max_nodes, n_words)) if records_levels else None,
         depth=jnp.int32(0),
         n_done=jnp.int32(0),
         n_nodes=jnp.int32(1),
@@ -62,7 +70,7 @@ def grow(problem: Problem, used: Array, plan: Plan) -> tuple[Skeleton, Moments]:
     overflowed = jnp.any((rule.n_left > 0) & (child == 0)) | (n_used > plan.max_rows)
     rows = state.order[:, 0]
     skeleton = Skeleton(rows, parent, depth, start, count, child, rule, state.n_nodes, overflowed)
-    return skeleton, Moments(*state.moments.T)
+    return skeleton._replace(level_sides=state.level_sides), Moments(*state.moments.T)
 
 
 def _split_new_nodes(problem: Problem, plan: Plan, state: _State) -> _State:
@@ -101,7 +109,28 @@ def _split_new_nodes(problem: Problem, plan: Plan, state: _State) -> _State:
         jnp.stack(owners),
         recorded(state.records, record),
         recorded(state.moments, moments),
+        _with_level_sides(state.level_sides, problem, number, found, splits),
         state.depth + 1,
         n_done=state.n_nodes,
         n_nodes=state.n_nodes + 2 * jnp.minimum(take(n_splits, len(start) - 1), room),
+    )
+
+
+def _with_level_sides(
+    sides: Array | None, problem: Problem, number: Array, found: sorted_search.Found, splits: Array
+) -> Array | None:
+    """Record where the nodes that split on a column of levels send each one."""
+    if sides is None:
+        return None
+    layout, feature = problem.bins.layout, found.split.feature
+    level = found.code.astype(jnp.int32) - take(layout.first_cell, feature) - 1
+    # A level's rows are adjacent, so adding at the last of them sets its bits once.
+    counts = (
+        splits & take(jnp.asarray(layout.categorical), feature) & (level >= 0) & found.ends_code
+    )
+    word, place = jnp.divmod(counts * level, LEVELS_PER_WORD)
+    return add_at(
+        sides,
+        (number, word),
+        counts * jnp.where(found.is_left, LEFT, RIGHT).astype(jnp.int32) << 2 * place,
     )

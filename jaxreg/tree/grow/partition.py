@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg._numerics.compiling import materialize
-from jaxreg._numerics.indexing import arange, put_at, put_where, running_count, take
+from jaxreg._numerics.indexing import arange, put_flat, put_where, running_count, take
 from jaxreg._numerics.segments import running_sums
 from jaxreg._numerics.sharding import Peers
 from jaxreg.tree.grow.criterion import NO_CODE, Split
@@ -27,7 +27,7 @@ def divide_columns(order: Array, is_left: Array, start: Array, n_left: Array, si
     to_right = (place + n_left)[:, None] - n_upto
     # Arithmetic, since a select here compiles to a branch that cannot be predicted.
     new_place = to_right + left * (start[:, None] + n_upto - 1 - to_right)
-    return put_at(jnp.zeros_like(order), (new_place, arange(order.shape[1])), order)[:size]
+    return put_flat(order, new_place, arange(order.shape[1]), order)[:size]
 
 
 def sides_in_chunks(chunks: Chunks, split: Split, keys: Array, is_gap: Array) -> Array:

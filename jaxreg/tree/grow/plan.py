@@ -18,6 +18,7 @@ _FIXED_NODES = 8192
 # On a CPU the queue runs several times faster, and takes about five seconds longer to compile.
 # Work is counted in values visited, at about 10 ns each.
 _MOST_DEPTHWISE_WORK = 1.3e8
+_MOST_BRIEF_WORK, _MOST_BRIEF_VALUES = 8e6, 1 << 15
 _USUAL_FITS = 8  # A program that is compiled for one tree is seldom used only once.
 _COST_OF_ORDERING = 3  # a column's levels at every node, in numeric columns
 # Reading only the drawn columns needs a program for each number of them.
@@ -39,6 +40,7 @@ class Plan:
     """The static settings of a growth."""
 
     is_depthwise: bool  # or else queued
+    is_brief: bool  # whether optimising the program would take longer than many runs of it
     max_nodes: int
     max_rows: int  # of positive weight
     n_read: int  # columns read at each node
@@ -65,13 +67,16 @@ def make_plan(
     n_ordered = int(bins.layout.categorical.sum()) * (order_levels == "node")
     values = max_rows * (n_columns + _COST_OF_ORDERING * n_ordered)
     work = max(n_fits, _USUAL_FITS) * values * _likely_depth(max_rows, limits)
+    is_brief = values <= _MOST_BRIEF_VALUES and work <= _MOST_BRIEF_WORK
     # Only the queue's histograms add up across devices.
     is_depthwise = mesh_of(bins.codes) is None and (
         sizes.is_parallel or work <= _MOST_DEPTHWISE_WORK
     )
     masks = is_depthwise or n_fits * n_rows * n_columns <= _MOST_VALUES_READ_IN_VAIN
     n_read = n_columns if masks or limits.n_drawn is None else int(limits.n_drawn)
-    return Plan(is_depthwise, int(max_nodes), max_rows, n_read, masks, n_ordered > 0, sizes)
+    return Plan(
+        is_depthwise, is_brief, int(max_nodes), max_rows, n_read, masks, n_ordered > 0, sizes
+    )
 
 
 def without_idle_steps(limits: Limits, plan: Plan) -> Limits:

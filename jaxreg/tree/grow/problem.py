@@ -45,6 +45,7 @@ class Skeleton(NamedTuple):
     rule: Rule
     n_nodes: Array
     overflowed: Array
+    level_sides: Array | None = None  # (nodes, words), if the schedule finds them on its way
 
 
 class Moments(NamedTuple):

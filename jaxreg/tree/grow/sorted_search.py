@@ -29,6 +29,8 @@ class Found(NamedTuple):
     rule: Rule
     row: Array  # the rows in the order of the chosen column
     is_left: Array  # whether that row goes left
+    code: Array  # its code in that column
+    ends_code: Array  # whether it is its node's last row with that code
 
 
 def search(problem: Problem, order: Array, nodes: Slices, order_levels: bool) -> Found:
@@ -56,7 +58,7 @@ def search(problem: Problem, order: Array, nodes: Slices, order_levels: bool) ->
     feature = criterion.lane_of(segment_min(ranks.min(axis=1), nodes.start), n_columns)
 
     def in_column(table: Array, place: Array) -> Array:
-        return take(jnp.broadcast_to(table, order.shape), (place, feature))
+        return take_flat(table, place, feature if table.shape[1] > 1 else 0)
 
     own_merits = jnp.stack([in_column(each, place) for each in merits], axis=1)
     ranks = criterion.cut_ranks(place[:, None], len(sides))
@@ -81,7 +83,9 @@ def search(problem: Problem, order: Array, nodes: Slices, order_levels: bool) ->
         gaps_right=split.gaps_right,
     )
     is_left = partition.goes_left(place, is_gap(place), split.key, split.gaps_right)
-    return Found(node, split, rule, in_column(order, place), is_left)
+    code = in_column(codes, place)
+    ends_code = (code != in_column(codes, following)) | (place + 1 == nodes.start + nodes.count)
+    return Found(node, split, rule, in_column(order, place), is_left, code, ends_code)
 
 
 def _sums(
