@@ -127,7 +127,8 @@ def _weighted(weights: Any, q: np.ndarray) -> np.ndarray:
     return weights.indices[np.clip(np.searchsorted(running, wanted) - 1, first, end - 1)]
 
 
-@partial(compiled, options=TREES)
+# Optimised at any size, so that a loaded forest, whose tables are shorter, gives the same bits.
+@partial(compiled, options=TREES, brief=0)
 def _error_rises(
     stack: Router, unseen: Any, donors: Any, queries: Queries, y: Any, weights: Any
 ) -> Array:
