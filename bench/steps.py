@@ -18,7 +18,7 @@ from bench.nonlinear_jobs import START, curves, logistic
 from jaxreg import ensemble, kernel, losses, nonlinear, tree
 from jaxreg import linear as linear_fits
 from jaxreg._numerics import tiles
-from jaxreg.estimators import LassoCV
+from jaxreg.estimators import BaggedTrees, LassoCV
 
 SIZES = 5000, 20_000
 
@@ -40,8 +40,14 @@ def pruning(X: Any, y: Any) -> Any:
 
 
 def forest(X: Any, y: Any) -> Any:
+    return BaggedTrees(100, max_depth=8, random_state=0).fit(X, y).oob_rmse_
+
+
+@jax.jit
+def core_forest(X: Any, y: Any) -> Any:
+    """Under `jit`, so that X is sorted and binned on the device, as it is on a GPU."""
     fit = partial(tree.fit_unpruned, max_depth=8)
-    return ensemble.bag(jax.random.key(0), fit, tree.bin(X), y, n_models=2).predict(X)
+    return ensemble.bag(jax.random.key(0), fit, tree.bin(X), y, n_models=100).predict(X)
 
 
 TALL, FRIEDMAN = partial(linear, n_columns=50, n_useful=20, tails=3), partial(friedman, n_test=1)
@@ -49,7 +55,8 @@ LINE, PLANE, SPACE = (partial(waves, n_columns=count) for count in (1, 2, 3))
 JOBS: dict[str, tuple[Any, Any]] = {
     "depth-8 tree": (partial(tree.fit_unpruned, max_depth=8), FRIEDMAN),
     "full tree": (tree.fit_unpruned, FRIEDMAN),
-    "two bagged trees": (forest, FRIEDMAN),
+    "100 bagged trees": (forest, FRIEDMAN),
+    "the same in the core, and predicted": (core_forest, FRIEDMAN),
     "pruning by two folds": (pruning, FRIEDMAN),
     "least squares": (linear_fits.fit, TALL),
     "lasso path": (linear_fits.path, TALL),

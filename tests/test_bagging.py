@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import equinox as eqx
@@ -6,12 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import root_mean_squared_error
 from sklearn.tree import DecisionTreeRegressor
 
 from jaxreg import Status, ensemble, linear, tree
+from jaxreg._numerics import tiles
 from jaxreg.estimators import BaggedTrees
 from tests.conftest import REFIT_TOLERANCE
 
@@ -144,6 +147,16 @@ def test_as_accurate_as_scikit_learn(max_features):
         root_mean_squared_error(y[:300], peer.oob_prediction_), rel=0.05
     )
     assert_allclose(ours.feature_importances_, peer.feature_importances_, atol=0.02)
+
+
+def test_trees_grown_side_by_side_are_those_grown_in_turn(monkeypatch):
+    X, y = make_friedman1(300, 5, noise=1, random_state=0)
+    in_turn = BaggedTrees(7, cp=0.001, max_features=3, random_state=0).fit(X, y)
+    predicted = in_turn.predict(X)
+    monkeypatch.setattr(tiles, "for_backend", lambda: replace(tiles.GPU, tree_values=4 * 512 * 5))
+    together = clone(in_turn).fit(X, y)
+    assert_allclose(together.predict(X), predicted, rtol=1e-12)
+    assert_allclose(together.oob_curve_, in_turn.oob_curve_, rtol=1e-12)
 
 
 @pytest.mark.exhaustive

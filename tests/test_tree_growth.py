@@ -1,6 +1,9 @@
-"""The grower against exhaustive search, on tables that reach each of its paths."""
+"""Both schedules against exhaustive search and each other, on tables that reach every path."""
+
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,11 +11,17 @@ from sklearn.tree import DecisionTreeRegressor
 
 from jaxreg import Status, tree
 from jaxreg._numerics import tiles
+from jaxreg._numerics.sharding import Peers
+from jaxreg.tree.grow import depthwise, sorted_search
+from jaxreg.tree.grow.problem import Problem
+from jaxreg.tree.slices import Slices
 from tests import plain_cart
 
 pytestmark = pytest.mark.usefixtures("x64")
 MIXED = (0, 4, 0, 45, 0)
 NUMERIC = (0,) * 5
+DEPTHWISE, QUEUED = 1, 10**9  # values of n_fits
+both_schedules = pytest.mark.parametrize("n_fits", [DEPTHWISE, QUEUED], ids=["depthwise", "queued"])
 
 
 def table(seed, n_levels, n_rows=150):
@@ -25,9 +34,29 @@ def table(seed, n_levels, n_rows=150):
     return X, y, rng.exponential(size=n_rows) * (rng.random(n_rows) > 0.1)
 
 
+def reading_order(fit):
+    n = int(fit.n_nodes)
+    return np.lexsort((fit.nodes.depth[:n], fit.nodes.start[:n]))
+
+
+def assert_same_tree(found, expected):
+    """Apart from the numbers of the nodes."""
+    found, expected = (
+        fit.map_nodes(lambda table, fit=fit: table[reading_order(fit)])
+        for fit in jax.device_get((found, expected))
+    )
+    for name in ("feature", "threshold", "gap_side", "last_resort", "level_sides"):
+        assert_array_equal(getattr(found.router, name), getattr(expected.router, name), name)
+    assert_array_equal(found.nodes.count, expected.nodes.count)
+    assert_allclose(found.mean, expected.mean, atol=1e-12)
+    for name in ("weight", "sse", "gain"):
+        assert_allclose(getattr(found.nodes, name), getattr(expected.nodes, name), atol=1e-11)
+
+
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("n_levels", [NUMERIC, MIXED], ids=["numeric", "mixed"])
-def test_equals_exhaustive_search(n_levels, seed):
+@both_schedules
+def test_equals_exhaustive_search(n_levels, seed, n_fits):
     X, y, w = table(seed, n_levels)
     min_split, min_leaf, max_depth = [(4, 2, 30), (20, 7, 30), (9, 3, 4)][seed % 3]
     fit = tree.fit(
@@ -38,24 +67,78 @@ def test_equals_exhaustive_search(n_levels, seed):
         max_depth=max_depth,
         min_samples_split=min_split,
         min_samples_leaf=min_leaf,
+        n_fits=n_fits,
     )
     root = plain_cart.grow(X, y, w, n_levels, min_split, min_leaf, max_depth)
-    assert_allclose(fit.predict(X)[w > 0], plain_cart.fitted_values(root, len(y))[w > 0])
+    assert_allclose(
+        np.asarray(fit.predict(X))[w > 0], plain_cart.fitted_values(root, len(y))[w > 0]
+    )
 
-    n = int(fit.n_nodes)
-    order = np.lexsort((fit.nodes.depth[:n], fit.nodes.start[:n]))
-    for index, node in zip(order, root.walk(), strict=True):
+    fit = jax.device_get(fit)
+    for index, node in zip(reading_order(fit), root.walk(), strict=True):
         assert fit.nodes.count[index] == len(node.rows)
         assert fit.nodes.sse[index] == pytest.approx(node.sse)
         if node.children:
+            gain = (node.sse - sum(child.sse for child in node.children)) / root.sse
+            assert fit.nodes.gain[index] == pytest.approx(gain)
             assert fit.router.feature[index] == node.column
             assert node.threshold is None or fit.router.threshold[index] == node.threshold
 
-    path = tree.cp_table(fit)
+    path = jax.device_get(tree.cp_table(fit))
     found = np.column_stack([path.cp, path.nsplit, path.rel_error])[: path.n_rows]
     assert_allclose(found, plain_cart.weakest_links(root), atol=1e-12)
     for cp, nsplit, _ in found[::3]:
-        assert fit.prune(cp).n_leaves == nsplit + 1
+        assert jax.device_get(fit.prune(cp)).n_leaves == nsplit + 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("n_levels", [NUMERIC, MIXED], ids=["numeric", "mixed"])
+def test_the_schedules_break_ties_alike(n_levels, seed):
+    X, y, w = table(seed, n_levels)
+    bins, settings = tree.bin(X, n_levels=n_levels), {"cp": 0.0, "min_samples_split": 4}
+    by_depth, queued = (
+        tree.fit(bins, y.round(), weights=np.ceil(w), min_samples_leaf=2, n_fits=n, **settings)
+        for n in (DEPTHWISE, QUEUED)
+    )
+    assert_same_tree(by_depth, queued)
+    assert_array_equal(by_depth.predict(X[::-1, ::-1]), queued.predict(X[::-1, ::-1]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("n_fits", [30_000, QUEUED], ids=["all columns read", "drawn ones read"])
+def test_the_schedules_draw_the_same_columns(seed, n_fits):
+    X, y, w = table(seed, NUMERIC)
+    fit = partial(tree.fit_unpruned, X, y, weights=w, key=jax.random.key(seed), max_features=2)
+    assert_same_tree(fit(n_fits=DEPTHWISE), fit(n_fits=n_fits))
+
+
+def test_a_split_carries_its_gain_and_its_childrens_values():
+    X, y, w = table(0, NUMERIC)
+    bins, rows = tree.bin(X), np.flatnonzero(w)
+
+    @jax.jit
+    def split_root(bins, order):
+        limits = dict.fromkeys(("min_split", "max_depth", "min_leaf", "seed", "n_drawn"))
+        problem = Problem(bins, jnp.asarray(w + 1j * y), min_sse=0.0, peers=Peers(False), **limits)
+        root = Slices(*(jnp.full(len(rows), n, jnp.int32) for n in (0, len(rows))))
+        return sorted_search.search(problem, order, root, order_levels=False).split
+
+    order = rows[np.argsort(bins.codes[rows, :5], axis=0)].astype(np.int32)
+    split = jax.device_get(split_root(bins, order))
+    root = plain_cart.grow(X, y, w, NUMERIC, max_depth=1)
+    left, right = root.children
+    assert_allclose(split.gain, root.sse - left.sse - right.sse)
+    assert_allclose(split.left_value, left.mean)
+    assert_allclose(split.right_value, right.mean)
+
+
+def test_settings_do_not_recompile_the_growth(monkeypatch):
+    X, y, w = table(0, NUMERIC)
+    fit = partial(tree.fit_unpruned, X, y, weights=w, key=jax.random.key(0))
+    fit()
+    monkeypatch.setattr(depthwise, "grow", None)  # Tracing it again would fail.
+    for settings in ({"max_features": 3}, {"missing": "stop"}, {"min_samples_leaf": 4}):
+        assert fit(**settings).status == Status.OK
 
 
 def test_ordering_levels_once_is_cart_on_their_ranks():
@@ -71,8 +154,8 @@ def test_ordering_levels_once_is_cart_on_their_ranks():
     assert_allclose(fit.predict(X)[w > 0], expected[w > 0])
 
 
-def assert_equals_sklearn(X, y, w=None, max_bins="auto", **limits):
-    fit = tree.fit_unpruned(X, y, weights=w, max_bins=max_bins, **limits)
+def assert_equals_sklearn(X, y, w=None, max_bins="auto", n_fits=1, **limits):
+    fit = tree.fit_unpruned(X, y, weights=w, max_bins=max_bins, n_fits=n_fits, **limits)
     peer = DecisionTreeRegressor(**limits).fit(X, y, sample_weight=w)
     assert fit.n_leaves == peer.get_n_leaves()
     assert_allclose(fit.predict(X), peer.predict(X), rtol=1e-9, atol=1e-9)
@@ -83,7 +166,7 @@ def test_exact_on_many_distinct_values():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.permutation(30_000) for _ in range(3)]).astype(float)
     y = np.sin(X / 4000).sum(axis=1) + rng.normal(size=len(X))
-    assert_equals_sklearn(X, y, max_bins=None, min_samples_leaf=3)
+    assert_equals_sklearn(X, y, max_bins=None, n_fits=QUEUED, min_samples_leaf=3)
 
 
 @pytest.fixture
@@ -94,37 +177,40 @@ def long_table():
     return X, np.sin(X / 9).sum(axis=1) + rng.normal(size=len(X)), rng.exponential(size=len(X))
 
 
-def test_exact_on_a_long_table_with_few_values(long_table):
-    assert_equals_sklearn(*long_table, max_depth=9)
+@both_schedules
+def test_exact_on_a_long_table_with_few_values(long_table, n_fits):
+    assert_equals_sklearn(*long_table, n_fits=n_fits, max_depth=9)
 
 
 @pytest.mark.parametrize("trouble", ["y", "weights"])
-def test_extreme_rows_do_not_disturb_the_rest(long_table, trouble):
+@both_schedules
+def test_extreme_rows_do_not_disturb_the_rest(long_table, trouble, n_fits):
     X, y, w = long_table
     extreme = X[:, 0] < 3
-    alone = tree.fit_unpruned(X, y, weights=w * ~extreme, max_depth=8)
+    alone = tree.fit_unpruned(X, y, weights=w * ~extreme, max_depth=8, n_fits=n_fits)
     y = np.where(extreme, 1e14 if trouble == "y" else 1e3, y)
     w = np.where(extreme & (trouble == "weights"), 1e9, w)
-    beside = tree.fit_unpruned(X, y, weights=w, max_depth=9)
+    beside = tree.fit_unpruned(X, y, weights=w, max_depth=9, n_fits=n_fits)
     assert_allclose(beside.predict(X[~extreme]), alone.predict(X[~extreme]), atol=1e-9)
 
 
 def test_tile_sizes_do_not_change_the_tree(long_table, monkeypatch):
     X, y, w = long_table
-    expected = tree.fit_unpruned(X, y, weights=w, max_depth=9)
+    expected = tree.fit_unpruned(X, y, weights=w, max_depth=9, n_fits=QUEUED)
     monkeypatch.setattr(tiles, "for_backend", lambda: tiles.GPU)
-    found = tree.fit_unpruned(X, y, weights=w, max_depth=9)
-    assert_array_equal(found.router.links, expected.router.links)
-    assert_array_equal(found.router.threshold, expected.router.threshold)
+    assert_same_tree(tree.fit_unpruned(X, y, weights=w, max_depth=9), expected)
 
 
 @pytest.mark.exhaustive
-def test_thousands_of_levels():
+@both_schedules
+def test_thousands_of_levels(n_fits):
     rng = np.random.default_rng(2)
     level = rng.integers(3000, size=9000)
     y = rng.normal(size=3000)[level]
     X = level[:, None].astype(float)
-    fit = tree.fit(X, y, n_levels=[3000], cp=0.0, min_samples_split=2, max_depth=None)
+    fit = tree.fit(
+        X, y, n_levels=[3000], cp=0.0, min_samples_split=2, max_depth=None, n_fits=n_fits
+    )
     assert fit.n_leaves == len(np.unique(level))
     assert_array_equal(fit.predict(X), y)
     ordered = np.sort(y)
@@ -133,22 +219,23 @@ def test_thousands_of_levels():
     assert fit.nodes.sse[1] + fit.nodes.sse[2] == pytest.approx(best)
 
 
-def test_depth_limit_and_no_limit():
+@both_schedules
+def test_depth_limit_and_no_limit(n_fits):
     X, y = np.arange(60.0)[:, None], 4.0 ** np.arange(60)
-    assert tree.fit_unpruned(X, y, max_depth=30).nodes.depth.max() == 30
-    unlimited = tree.fit_unpruned(X, y)
+    assert tree.fit_unpruned(X, y, max_depth=30, n_fits=n_fits).nodes.depth.max() == 30
+    unlimited = tree.fit_unpruned(X, y, n_fits=n_fits)
     assert unlimited.nodes.depth.max() == 59
     assert_array_equal(unlimited.predict(X), y)
 
 
-def test_a_full_node_table_is_a_status():
+@both_schedules
+def test_a_full_node_table_is_a_status(n_fits):
     X = np.arange(60.0)[:, None]
-    fit = tree.fit_unpruned(X, np.sin(X[:, 0]), max_nodes=15)
+    fit = tree.fit_unpruned(X, np.sin(X[:, 0]), max_nodes=15, n_fits=n_fits)
     assert fit.status == Status.TOO_MANY_NODES
     assert np.isnan(fit.predict(X)).all()
 
 
-@pytest.mark.exhaustive
 def test_columns_are_drawn_evenly():
     rng = np.random.default_rng(3)
     X = rng.integers(30, size=(400, 6)).astype(float)

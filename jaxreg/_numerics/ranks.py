@@ -63,8 +63,9 @@ class Ranked(NamedTuple):
 
 
 def _search(ordered: Array, values: Array, side: str) -> Array:
-    is_wide = tiles.for_backend().is_parallel and values.ndim == 0
-    method = "compare_all" if is_wide else "scan"
+    method = "scan"
+    if tiles.for_backend().is_parallel:
+        method = "compare_all" if values.ndim == 0 else "scan_unrolled"
     return jnp.searchsorted(ordered, values, side, method=method).astype(jnp.int32)
 
 

@@ -6,13 +6,15 @@
 from functools import reduce
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import arange, pad_rows, take
 
-_BLOCK = 16
+_BLOCK, _MOST_SUMMED_DIRECTLY = 32, 128
+WHOLE_BLOCKS = _BLOCK**2  # A multiple of this many places needs no padding.
 
 
 def running_sums(values: Array, start: Array) -> Array:
@@ -33,20 +35,22 @@ def running_sums(values: Array, start: Array) -> Array:
 
 def _by_blocks(values: Array, start: Array) -> Array:
     """Sum within blocks, and add the running sums of the blocks' ends: few kernels, all wide."""
-    blocks = pad_rows(values, _BLOCK).reshape(-1, _BLOCK, values.shape[1])
+    n_places, n_lanes = values.shape
+    if n_places <= _MOST_SUMMED_DIRECTLY:
+        place = arange(n_places)
+        counts = (start[:, None] <= place) & (place <= place[:, None])
+        return jnp.where(counts[..., None], values, 0).sum(axis=1, dtype=values.dtype)
+    blocks = pad_rows(values, _BLOCK).reshape(-1, _BLOCK, n_lanes)
     start = pad_rows(start, _BLOCK).reshape(-1, _BLOCK)
     start_here = (start - _BLOCK * arange(len(start))[:, None])[..., None]
     place = arange(_BLOCK)[:, None]
-    sums = reduce(
-        jnp.add,
-        (jnp.where((start_here <= k) & (k <= place), blocks[:, k, None], 0) for k in range(_BLOCK)),
+    terms = (
+        jnp.where((start_here <= k) & (k <= place), blocks[:, k, None], 0) for k in range(_BLOCK)
     )
-    if len(blocks) > 1:
-        sums = materialize(sums)
-        ends = _by_blocks(sums[:, -1], lax.div(start[:, -1], jnp.int32(_BLOCK)))
-        before = take(ends, jnp.maximum(arange(len(ends)) - 1, 0))
-        sums += jnp.where(start_here < 0, before[:, None], 0)
-    return sums.reshape(-1, values.shape[1])[: len(values)]
+    sums = materialize(reduce(jnp.add, terms))
+    ends = _by_blocks(sums[:, -1], lax.div(start[:, -1], np.int32(_BLOCK)))
+    before = jnp.pad(ends[:-1], ((1, 0), (0, 0)))
+    return (sums + jnp.where(start_here < 0, before[:, None], 0)).reshape(-1, n_lanes)[:n_places]
 
 
 def segment_min(values: Array, start: Array) -> Array:

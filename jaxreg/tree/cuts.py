@@ -24,7 +24,7 @@ _PROBES = 8192
 _NEIGHBOURS = 16  # probes on each side, against which an empty stretch is measured
 _FINEST = 1 / 80  # a tail's smallest bins, as a share of one of equal counts
 # Values on a grid make exact ties, which rounding would break. No ratio of them equals these.
-_HALF, _NEARLY_ALL, _A_THIRD = 0.5 + 1e-3 / np.pi, 1 - 1e-2 / np.pi, 1 / np.pi
+_HALF, _A_THIRD = 0.5 + 1e-3 / np.pi, 1 / np.pi
 
 
 def bin_starts(column: Ranked, size: Array, limit: int) -> Array:
@@ -37,7 +37,7 @@ def bin_starts(column: Ranked, size: Array, limit: int) -> Array:
     ordered = jnp.sort(jnp.minimum(jnp.concatenate(cuts), size))
     is_new = jnp.append(True, ordered[1:] > ordered[:-1])
     starts = put_where(jnp.full(limit, size), running_count(is_new), ordered, is_new)
-    return jnp.sort(_halve_widest(column, size, starts))
+    return _halve_widest(column, size, starts)
 
 
 def _by_rank(column: Ranked, size: Array, n_bins: int) -> Array:
@@ -89,30 +89,34 @@ def _empty_stretches(probes: Array, most: int) -> Array:
 
 
 def _halve_widest(column: Ranked, size: Array, starts: Array) -> Array:
-    """Fill the spare `starts` by parting, near mid-range, the bin of largest count * range^2.
+    """Fill the spare `starts` by parting, near mid-range, the bins of largest count * range^2.
 
     That bounds the squared error of a target that is linear in the column. A wild value costs one
-    cut, and does not change how the other bins compare.
+    cut, and does not change how the other bins compare. A part is at most half as wide as its bin,
+    so one round can part every bin that is over half as wide as the widest.
     """
+    limit, number = len(starts), arange(len(starts))
 
-    def spread(start: Array, end: Array) -> tuple[Array, Array]:
-        low, high = column.at(jnp.clip(jnp.stack([start, end - 1]), 0, size - 1))
-        width = (high / 2 - low / 2) * jnp.sqrt((end - start).astype(low.dtype) / size)
-        can_part = (start < end) & (low < high)
-        return can_part * jnp.fmax(width, jnp.finfo(low.dtype).tiny), _between(low, high)
+    def count(starts: Array) -> Array:
+        return jnp.sum(starts < size, dtype=jnp.int32)
 
-    def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        n_bins, starts, ends, widths, middles = state
-        chosen = jnp.argmax(widths >= _NEARLY_ALL * widths.max()).astype(jnp.int32)
-        cut = column.run_of(middles[chosen])[0]
-        start, end = jnp.stack([starts[chosen], cut]), jnp.stack([cut, ends[chosen]])
-        halves, places = (start, end, *spread(start, end)), jnp.stack([chosen, n_bins])
-        return n_bins + 1, *(a.at[places].set(b) for a, b in zip(state[1:], halves, strict=True))
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        starts, ends = state[0], jnp.append(state[0][1:], size)
+        low, high = column.at(jnp.clip(jnp.stack([starts, ends - 1]), 0, size - 1))
+        width = (high / 2 - low / 2) * jnp.sqrt((ends - starts).astype(low.dtype) / size)
+        can_part = (starts < ends) & (low < high)
+        width = jnp.where(can_part, jnp.fmax(width, jnp.finfo(low.dtype).tiny), 0)
+        share = width / width.max()
+        # In coarse grades, so that rounding does not decide between bins that are equally wide.
+        grade = jnp.where(share > _HALF, jnp.ceil(share * (100 * np.pi)), 0).astype(jnp.float32)
+        grade, widest = lax.top_k(grade, limit)
+        is_parted = (grade > 0) & (number < most - count(starts))
+        cuts = column.run_of(take(_between(low, high), widest))[0]
+        starts = lax.sort(jnp.concatenate([starts, jnp.where(is_parted, cuts, size)]))[:limit]
+        return starts, is_parted[0] & (count(starts) < most)
 
-    n_bins, ends = jnp.sum(starts < size, dtype=jnp.int32), jnp.append(starts[1:], size)
-    most = jnp.minimum(n_bins + MOST_HALVINGS, len(starts))
-    state: tuple[Array, ...] = n_bins, starts, ends, *spread(starts, ends)
-    return lax.while_loop(lambda state: (state[0] < most) & (state[3].max() > 0), halve, state)[1]
+    most = jnp.minimum(count(starts) + MOST_HALVINGS, limit)
+    return lax.while_loop(lambda state: state[1], halve, (starts, jnp.bool(True)))[0]
 
 
 def _between(low: Array, high: Array) -> Array:

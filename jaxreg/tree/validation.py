@@ -103,6 +103,8 @@ def cross_validate_pruning(
     y, weights = as_target(y, weights, bins.shape[0])
     folds, n_folds = fold_numbers(folds, len(y), n_folds)
 
+    settings.setdefault("n_fits", n_folds + 1)
+
     def run_fold(number: Array) -> tuple[Fold, Array]:
         training = jnp.where(folds == number, 0, weights)
         ratio = cp_ratio(y, weights, training)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxreg._numerics import tiles
 from jaxreg._numerics.indexing import round_up
 from jaxreg._numerics.inputs import is_traced
+from jaxreg._numerics.segments import WHOLE_BLOCKS
 from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.tiles import Tiles
 from jaxreg.tree.binning import Binned
@@ -60,6 +61,8 @@ def make_plan(
     """For `n_fits` trees, each on at most `max_rows` rows of `bins`."""
     (n_rows, n_columns), sizes = bins.shape, tiles.for_backend()
     max_rows = max_rows or n_rows
+    if sizes.is_parallel:
+        max_rows = min(max_rows + -max_rows % WHOLE_BLOCKS, n_rows)
     if max_nodes is None:
         max_nodes = _most_nodes(max_rows, limits)
     elif not isinstance(max_nodes, Integral) or max_nodes < 1:

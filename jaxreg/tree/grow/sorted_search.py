@@ -101,7 +101,7 @@ def _sums(
     parts = [sums[:, k * n_columns : (k + 1) * n_columns] for k in range(len(terms))]
 
     last = jnp.maximum(nodes.start + nodes.count - 1, 0)
-    weight, total, squares = (take_flat(sums, last, k * n_columns) for k in (0, 1, len(terms)))
+    weight, total, squares = take_flat(sums, last, np.int32([[0], [1], [len(terms)]]) * n_columns)
     node = Node(Sums(weight, total, nodes.count), squares, origin)
     upto = Sums(parts[0], parts[1], (arange(len(order)) + 1 - nodes.start)[:, None])
     return node, upto, Sums(*parts[2:4], parts[4].astype(jnp.int32)) if parts[2:] else None
