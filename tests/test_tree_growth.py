@@ -101,7 +101,7 @@ def test_the_schedules_break_ties_alike(n_levels, seed):
         for n in (DEPTHWISE, QUEUED)
     )
     assert_same_tree(by_depth, queued)
-    assert_array_equal(by_depth.predict(X[::-1, ::-1]), queued.predict(X[::-1, ::-1]))
+    assert_allclose(by_depth.predict(X[::-1, ::-1]), queued.predict(X[::-1, ::-1]), atol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(4))

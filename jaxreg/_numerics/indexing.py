@@ -27,7 +27,7 @@ def take(values: Array, index: Any) -> Array:
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def take_flat(table: Array, row: Array, column: Array) -> Array:
+def take_flat(table: Array, row: Array, column: Any) -> Array:
     """`table[row, column]` through one index, which is faster wherever int32 can hold it."""
     if table.size >= 1 << 31:
         return take(table, (row, column))

@@ -111,7 +111,7 @@ def bag(
     keys = member_keys(key, arange(n_models + (0 if mesh is None else -n_models % mesh.size)))
     each = PartitionSpec("models")
     run = on_shards(
-        lambda keys, data: fit_members(keys, fit, *data, at_once), mesh, (each, WHOLE), each
+        lambda keys, data: fit_members(keys, fit, *data, at_once=at_once), mesh, (each, WHOLE), each
     )
     members = (run if mesh is None else jax.jit(run))(
         keys, (X, y, Population(weights, groups, rates))
@@ -131,7 +131,7 @@ def _follows_single_rows(model: Any) -> bool:
 
 
 def fit_members(
-    keys: Array, fit: Callable[..., Any], X: Any, y: Array, population: Population, at_once: int
+    keys: Array, fit: Callable[..., Any], X: Any, y: Array, population: Population, *, at_once: int
 ) -> tuple[Any, Array, Array]:
     """One member per key, its predictions, and the rows it did not see, for which they hold.
 
@@ -174,7 +174,7 @@ def add_members(
 @compiled
 def sum_of_predictions(models: Any, X: Any, **options: Any) -> Array:
     if tiles.for_backend().is_parallel and isinstance(models, Tree | Router):
-        at_once = tiles.trees_at_once(X.X.shape[0] if isinstance(X, Record) else len(X))
+        at_once = tiles.trees_at_once(len(getattr(X, "X", X)))
         return map_in_batches(lambda tree: tree.predict(X, **options), models, at_once).sum(axis=0)
 
     def add(total: Array, model: Any) -> tuple[Array, None]:

@@ -95,9 +95,8 @@ def checked_limits(cp: Any, max_depth: Any, min_split: Any, min_leaf: Any) -> Li
         check_integer("min_samples_split", min_split, 1),
         None if min_leaf is None else check_integer("min_samples_leaf", min_leaf, 1),
     )
-    return Limits(
-        np.float64(min(cp, 1e100)), *(np.int32(min(size, NO_LIMIT // 4)) for size in sizes), None
-    )
+    depth, split, leaf = (np.int32(min(size, NO_LIMIT // 4)) for size in sizes)
+    return Limits(np.float64(min(cp, 1e100)), depth, split, leaf, None)
 
 
 def table_size(n_nodes: Any, capacity: int = NO_LIMIT, steps_per_doubling: int = 1) -> int:

@@ -66,7 +66,7 @@ def _grow_group(
     queries = Queries(bins.X, bins.layout.has_gaps, meet_many_trees=not plan.is_depthwise)
     at_once = len(numbers) if plan.is_depthwise and plan.tiles.is_parallel else 1
     keys = seeded_keys(seed, numbers)
-    grown, predictions, unseen = bagging.fit_members(keys, fit, queries, y, rows, at_once)
+    grown, predictions, unseen = bagging.fit_members(keys, fit, queries, y, rows, at_once=at_once)
     trees, kept = grown.tree, grown if keeps_grown else None
     gains = jax.vmap(lambda tree: tree.gains)(trees)
     return _Group(trees.router, trees.n_nodes, gains, trees.status, predictions, unseen, kept)

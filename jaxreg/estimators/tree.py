@@ -111,7 +111,8 @@ class SingleTree(TreeRegressor):
 
     def _grow(self, sample: Sample, limits: Limits, plan: Plan) -> Grown:
         """A pruned tree in a table of its own size, which bounds the memory of its rules."""
-        grown = stages.grow(*sample, None, limits, self._missing_rule, plan=plan)
+        bins, y, weights = sample
+        grown = stages.grow(bins, y, weights, None, limits, self._missing_rule, plan=plan)
         tree = to_numpy(grown.tree.prune(limits.cp) if limits.cp > 0 else grown.tree)
         raise_on_failure(tree.status)
         size = table_size(tree.n_nodes, plan.max_nodes)

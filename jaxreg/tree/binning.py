@@ -123,8 +123,8 @@ def bin_checked(
     layout = make_layout(levels, n_bins, has_gaps)
     # For a small table, compiling would take longer than NumPy does.
     if is_on_host(X, used, edges) and X.size <= _MOST_ENCODED_ON_HOST:
-        arrays = jax.tree.map(np.asarray, (X, used, edges))
-        return replace(_encode(*arrays, layout), X=X)
+        edges = jax.tree.map(np.asarray, edges)
+        return replace(_encode(np.asarray(X), np.asarray(used), edges, layout), X=X)
     return replace(_encode_on_devices(X, used, edges, layout), X=X)
 
 

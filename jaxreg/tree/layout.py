@@ -52,7 +52,7 @@ class Layout(Record):
     def code_dtype(self) -> type:
         return np.uint16 if self.n_cells < 1 << 16 else np.int32
 
-    def is_gap(self, codes: Array, column: Array) -> Array:
+    def is_gap(self, codes: Array, column: Any) -> Array:
         if not self.has_gaps:
             return jnp.zeros(codes.shape, bool)
         return codes == take(self.first_cell, column)

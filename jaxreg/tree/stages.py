@@ -47,7 +47,7 @@ def grow(
     weights: Array,
     key: Array | None,
     limits: Limits,
-    missing: Array,
+    missing: Any,
     *,
     plan: Plan,
 ) -> Grown:

@@ -34,7 +34,7 @@ def drawn_columns(seeds: Array | None, n_columns: int, n_drawn: int) -> Array | 
     return take(wrapped, (shuffle, start + arange(n_drawn)))
 
 
-def only_drawn(problem: Problem, seeds: Array | None, column: Array, merits: Array) -> Array:
+def only_drawn(problem: Problem, seeds: Array | None, column: Any, merits: Array) -> Array:
     """(nodes, lanes) `merits`, with 0 in each lane whose `column` its node did not draw.
 
     This draws the same columns as `drawn_columns`, but their number need not be static.

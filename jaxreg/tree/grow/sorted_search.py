@@ -104,7 +104,8 @@ def _sums(
     weight, total, squares = take_flat(sums, last, np.int32([[0], [1], [len(terms)]]) * n_columns)
     node = Node(Sums(weight, total, nodes.count), squares, origin)
     upto = Sums(parts[0], parts[1], (arange(len(order)) + 1 - nodes.start)[:, None])
-    return node, upto, Sums(*parts[2:4], parts[4].astype(jnp.int32)) if parts[2:] else None
+    gaps = Sums(parts[2], parts[3], parts[4].astype(jnp.int32)) if parts[2:] else None
+    return node, upto, gaps
 
 
 def _with_levels_by_mean(problem: Problem, order: Array, start: Array, origin: Array) -> Array:
