@@ -1,5 +1,7 @@
 """A node's random numbers. They depend on the node alone, and not on when it is split."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
