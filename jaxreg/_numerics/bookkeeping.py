@@ -1,10 +1,11 @@
-"""Arithmetic on a few numbers per column, which NumPy finishes sooner than XLA is called.
+"""Arithmetic on the sums over a table's rows, which would take far longer to compile than to do.
 
 Such a function is written once, for the arrays of either library. It then needs no program of its
 own between two compiled calls, and is traced like any other inside one.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import wraps
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,12 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreg._numerics.compiling import compiled, is_outermost
+from jaxreg._numerics.blas import serial_blas
+from jaxreg._numerics.compiling import ONE_CORE, compiled, is_outermost
 from jaxreg._numerics.inputs import is_on_host
 
 Result = TypeVar("Result")
 
-_MOST_VALUES = 4096  # in any one array
+_MOST_VALUES = 1 << 18  # in any one array
+_MOST_UNTHREADED = 4096  # values; BLAS starts no threads for products of such arrays
 
 
 def library_of(*values: Any) -> ModuleType:
@@ -29,15 +32,17 @@ def library_of(*values: Any) -> ModuleType:
 
 def bookkeeping(function: Callable[..., Result]) -> Callable[..., Result]:
     """`compiled(function)`, but an outermost call on small arrays gets them in NumPy."""
-    program = compiled(function)
+    program = compiled(function, options=ONE_CORE)
 
     @wraps(function)
     def call(*arguments: Any) -> Result:
         leaves, structure = jax.tree.flatten(arguments)
-        is_small = all(getattr(leaf, "size", 1) <= _MOST_VALUES for leaf in leaves)
-        if not (is_small and is_outermost() and is_on_host(leaves)):
-            return program(*arguments)
-        with np.errstate(all="ignore"):  # Like JAX, it reports trouble by NaN alone.
-            return function(*structure.unflatten(map(np.asarray, leaves)))
+        largest = max(getattr(leaf, "size", 1) for leaf in leaves)
+        if largest <= _MOST_VALUES and is_outermost() and is_on_host(leaves):
+            threads = serial_blas() if largest > _MOST_UNTHREADED else nullcontext()
+            # Trouble shows as NaN alone. Where NumPy would raise instead, JAX gives the answer.
+            with threads, np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+                return function(*structure.unflatten(map(np.asarray, leaves)))
+        return program(*arguments)
 
     return call

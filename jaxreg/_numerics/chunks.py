@@ -1,5 +1,6 @@
 """Weighted sums over rows, a cache-sized chunk at a time."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.compiling import compiled
+from jaxreg._numerics.bookkeeping import bookkeeping
 from jaxreg._numerics.indexing import arange, ceil_divide, round_up
 from jaxreg._numerics.sharding import ROWS, SPLIT, WHOLE, mesh_of, on_shards
 
@@ -53,6 +54,6 @@ def merge_each(part: Callable[[Any], Any], merge: Callable[[Any, Any], Any], cou
     return lax.fori_loop(0, count, lambda number, total: merge(total, part(number)), nothing)
 
 
-@compiled
+@bookkeeping
 def added(a: Any, b: Any) -> Any:
-    return jax.tree.map(jnp.add, a, b)
+    return jax.tree.map(operator.add, a, b)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxreg._numerics.bookkeeping import library_of
 from jaxreg._numerics.compiling import compiled
 
 
@@ -82,7 +83,7 @@ _MESSAGES = {
 
 def flag(condition: ArrayLike, status: Status) -> Array:
     """`status` where `condition` holds, otherwise OK."""
-    return jnp.where(condition, np.int32(status), np.int32(Status.OK))
+    return library_of(condition).where(condition, np.int32(status), np.int32(Status.OK))
 
 
 def first_failure(*statuses: Array) -> Array:
@@ -90,12 +91,12 @@ def first_failure(*statuses: Array) -> Array:
     # A chain of choices compiles to one kernel, where `argmax` would take three.
     *earlier, found = map(_first_in, statuses)
     for status in reversed(earlier):
-        found = jnp.where(status != Status.OK, status, found)
+        found = library_of(status, found).where(status != Status.OK, status, found)
     return found
 
 
 def _first_in(statuses: Array) -> Array:
-    statuses = jnp.ravel(statuses)
+    statuses = library_of(statuses).ravel(statuses)
     if len(statuses) <= 1:
         return statuses.reshape(()) if len(statuses) else flag(False, Status.OK)
     places = lax.iota(jnp.int32, len(statuses))

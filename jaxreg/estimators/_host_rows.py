@@ -12,7 +12,7 @@ import numpy as np
 from jaxreg._numerics import loops, tiles
 from jaxreg._numerics.chunks import chunk_rows
 from jaxreg._numerics.compiling import ONE_CORE, compiled
-from jaxreg._numerics.host_memory import aligned_empty
+from jaxreg._numerics.host_memory import aligned_copy, aligned_empty
 from jaxreg.estimators._runtime import to_numpy, training_size
 from jaxreg.estimators._threads import map_in_order
 from jaxreg.estimators._windows import CHUNKS, Window, map_window, reduce_window, window_on
@@ -51,8 +51,17 @@ class HostRows:
     def with_target(self, Y: Any, weights: Any) -> "HostRows":
         return replace(self, Y=np.asarray(Y), weights=np.asarray(weights))
 
+    def with_spare_rows(self) -> "HostRows":
+        """Y and the weights padded to a standard size, for a solver that works on them whole.
+
+        X is not copied. Its chunks are padded as they are read.
+        """
+        size = training_size(len(self.X))
+        return self.with_target(aligned_copy(self.Y, size), aligned_copy(self.weights, size))
+
     def take(self, index: Any) -> Chunk:
-        return self.subset(np.asarray(index))._chunk(0, len(index))
+        """A spare row has the values of the last one."""
+        return self.subset(np.minimum(np.asarray(index), len(self.X) - 1))._chunk(0, len(index))
 
     def repeat(
         self, condition: Callable[[Any], Any], step: Callable[[Any], Any], state: Any
@@ -65,8 +74,10 @@ class HostRows:
 
     def whole(self) -> Chunk:
         """All rows, padded to a standard size. Wide tables, whose rows are dear, get little."""
-        n_rows, n_columns = self.shape
-        size = n_rows + -n_rows % 16 if n_columns > n_rows else training_size(n_rows)
+        n_rows = len(self.X)
+        size = n_rows + -n_rows % 16
+        if not is_wide(self.shape):
+            size = training_size(n_rows)
         return self._chunk(0, size)
 
     def frame(self) -> Frame:
@@ -101,13 +112,14 @@ class HostRows:
                 return np.asarray(map_window(window, arguments, function))[: len(run)]
             return to_numpy(list(self._in_turn(run, function, arguments)))
 
-        result, filled = None, 0
+        result, filled, size = None, 0, len(self.weights if self.index is None else self.index)
         for values in chain.from_iterable(map_in_order(of_run, self._runs(), self.n_jobs)):
             if result is None:
-                result = aligned_empty((self.n_rows, *values.shape[1:]), values.dtype)
-            result[filled : filled + len(values)] = values[: self.n_rows - filled]
+                result = aligned_empty((size, *values.shape[1:]), values.dtype)
+            result[filled : filled + len(values)] = values[: size - filled]
             filled += len(values)
         assert result is not None
+        result[self.n_rows :] = 0
         return result
 
     def _runs(self) -> list[range]:
@@ -133,8 +145,9 @@ class HostRows:
 
     def _chunk_size(self) -> int:
         # The folds of a small table get the size of the whole, so that any folds share a program.
-        n_rows = len(self.X) if self.is_small else self.n_rows
-        return min(chunk_rows(self.shape[1], from_host=True), training_size(n_rows))
+        whole = training_size(len(self.X) if self.is_small else self.n_rows)
+        usual = chunk_rows(self.shape[1], from_host=True)
+        return whole if whole < 2 * usual else usual  # A second chunk would be mostly padding.
 
     def _chunk(self, start: int, size: int) -> Chunk:
         rows = slice(start, start + size)
@@ -146,7 +159,7 @@ class HostRows:
             if index is not None and values.dtype == part.dtype and values.flags.c_contiguous:
                 np.take(values, index, axis=0, out=part[:n_real], mode="clip")
             else:
-                part[:n_real] = values[rows if index is None else index]
+                part[:n_real] = values[rows][:n_real] if index is None else values[index]
             part[n_real:] = 0
             parts.append(part)
         return Chunk(*parts)

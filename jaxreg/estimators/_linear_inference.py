@@ -72,10 +72,7 @@ class WithInference(LinearRegressor):
 
         known = self._checked_statistics()
         rows = known.rows("diagnostics()")
-        found = known.by_row(rows)
-        residual, leverage, left_out = (
-            a[: rows.n_rows] for a in (found.residuals, found.leverage, found.loo_residuals)
-        )
+        found, (residual, leverage, left_out) = known.inference("classical"), known.by_row(rows).T
         with np.errstate(divide="ignore", invalid="ignore"):
             precision = rows.weights if isinstance(known.loss, Squared) else rows.weights > 0
             standardized = left_out * np.sqrt(precision * np.abs(1 - leverage)) / found.sigma

@@ -43,7 +43,9 @@ class Statistics:
         self.kept = HostRows(X, rows.Y.copy(), rows.weights.copy())
         if is_shared:
             problem = problem or rows.problem(self.intercept)
-            self.sums = to_numpy(sufficient.of_rows(rows, problem, self.fit, self.loss))
+            self.sums = to_numpy(
+                sufficient.of_rows(rows.with_spare_rows(), problem, self.fit, self.loss)
+            )
             self.fingerprint = _fingerprint(rows, problem)
 
     def rows(self, what: str) -> HostRows:
@@ -77,14 +79,9 @@ class Statistics:
             known |= to_numpy(inference.sandwiches(self.fit, self._sums(), rows, *arguments))
         return known[cov]
 
-    def by_row(self, rows: HostRows) -> Inference:
-        """The classical inference with those results, padded."""
-        X, Y, weights = rows.whole()
-        found = inference.from_rows(
-            self.fit, X, Y[:, 0], weights, self.loss, self.intercept, "classical"
-        )
-        raise_on_failure(found.status)
-        return to_numpy(found)
+    def by_row(self, rows: HostRows) -> np.ndarray:
+        """(rows, 3): each row's residual, leverage and leave-one-out residual."""
+        return np.asarray(inference.by_row(self.fit, self._sums(), rows, self.intercept))
 
     def singular_values(self) -> np.ndarray:
         """Of the centred columns, with each row multiplied by the root of its weight."""
@@ -98,7 +95,8 @@ class Statistics:
     def _sums(self) -> Sufficient:
         if self.sums is None:
             rows = self.rows("This statistic")
-            found = sufficient.of_rows(rows, rows.problem(self.intercept), self.fit, self.loss)
+            problem = rows.problem(self.intercept)
+            found = sufficient.of_rows(rows.with_spare_rows(), problem, self.fit, self.loss)
             self.sums = to_numpy(found)
         return self.sums
 

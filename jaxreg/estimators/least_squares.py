@@ -38,7 +38,7 @@ class SquaredLoss(LinearRegressor):
     def _refuse_bad_values(self, table: Table, problem: Problem) -> None:
         """Raise before a search, for what the first fit would report."""
         if not np.isfinite(to_numpy(problem.scaling.deviation)).all():
-            self._report(table, problem.scaling.status(table.rows.shape[1]))
+            self._report(table, to_numpy(problem.scaling).status(table.rows.shape[1]))
 
     def _standardize(self) -> bool:
         return check_flag("standardize", getattr(self, "standardize", False))

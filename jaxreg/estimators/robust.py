@@ -17,6 +17,9 @@ from jaxreg.linear.penalized import MAX_ITER
 from jaxreg.losses import Loss, PiecewiseLinear
 
 _COPIED_BYTES = 1 << 23
+# Products in one step. With more, calling each part of it costs nothing in comparison, and those
+# parts are compiled only as they are met, and shared with least squares.
+_LONG_STEP = 1 << 26
 
 
 class _AnyLoss(LinearRegressor):
@@ -39,9 +42,10 @@ class _AnyLoss(LinearRegressor):
 
         with blas_between_products(method.max_active):
             # One compiled program is quicker, but needs X on the device, which means a copy.
-            if rows.X.nbytes <= _COPIED_BYTES:
+            if rows.X.nbytes <= _COPIED_BYTES and rows.X.size * rows.shape[1] <= _LONG_STEP:
                 fit = fitting.solve(*rows.whole(), *settings, method=method)
             else:
+                rows = rows.with_spare_rows()
                 fit = squared.as_needed(
                     lambda method: fitting.solve_rows(rows, *settings, method=method),
                     method,

@@ -17,6 +17,7 @@ from jaxreg._numerics.algebra import (
     dot,
     inverse_diagonal,
 )
+from jaxreg._numerics.bookkeeping import library_of
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import ONE_CORE, compiled, is_outermost, materialize
 from jaxreg._numerics.inputs import is_traced
@@ -42,11 +43,11 @@ class Spectrum(NamedTuple):
 
     @property
     def rank(self) -> Array:
-        return jnp.sum(self.inverse > 0, dtype=jnp.int32)
+        return (self.inverse > 0).sum(dtype=np.int32)
 
     @property
     def unidentified(self) -> Array:
-        return 1 - jnp.sum(self.right**2, axis=1) > jnp.finfo(self.right.dtype).eps ** 0.6
+        return 1 - (self.right**2).sum(axis=1) > jnp.finfo(self.right.dtype).eps ** 0.6
 
 
 class _Solution(NamedTuple):
@@ -78,7 +79,7 @@ def solve(
     A fit that `is_rough` is not refined, so correlated columns may cost it half of its digits.
     """
     if problem.gram is None:
-        return _solve_wide(problem, penalty, standardize)
+        return _solve_wide(problem, penalty, standardize, has_qr=has_qr)
     scaling = problem.scaling
     if is_traced(problem, penalty) or not is_outermost():
         trial = _by_cholesky(problem, penalty, standardize)
@@ -112,8 +113,8 @@ def spectrum(matrix: Array, noise: Array) -> Spectrum:
     """For columns of about unit length, each known only to within its `noise`."""
     left, values, right = wide.svd(matrix)
     eps = jnp.finfo(matrix.dtype).eps
-    kept = values > 32 * eps * max(matrix.shape) ** 0.5 * values[0] + 2 * dot(jnp.abs(right), noise)
-    return Spectrum(left * kept, jnp.where(kept, 1 / values, 0), right.T * kept)
+    kept = values > 32 * eps * max(matrix.shape) ** 0.5 * values[0] + 2 * dot(abs(right), noise)
+    return Spectrum(left * kept, library_of(values).where(kept, 1 / values, 0), right.T * kept)
 
 
 @compiled
@@ -124,7 +125,7 @@ def redundant_columns(gram: Array) -> Array:
     return pivots**2 < jitter**0.7
 
 
-@compiled
+@partial(compiled, options=ONE_CORE)
 def _result(
     scaling: Scaling, found: _Solution, penalty: Penalty, is_unsolved: Any = False
 ) -> LinearFit:
@@ -182,6 +183,7 @@ def _chunk_triangle(chunk: Chunk, scaling: Scaling) -> Array:
     return triangle_of(scaling.design(chunk))
 
 
+@compiled
 def triangle_of(design: Array) -> Array:
     # Square, so that the triangles of all chunks have one shape.
     n_missing = max(design.shape[1] - len(design), 0) * (not is_wide(design.shape))
@@ -193,7 +195,7 @@ def merged_triangles(a: Array, b: Array) -> Array:
     return jnp.linalg.qr(jnp.vstack([a, b]), mode="r")
 
 
-@compiled
+@partial(compiled, options=ONE_CORE)
 def _by_svd(scaling: Scaling, factor: Array, penalty: Penalty, standardize: Any) -> _Solution:
     p = len(penalty.l2)
     l2 = scaling.scaled_penalty(penalty, 0, standardize).l2
@@ -223,8 +225,8 @@ def _shortest(found: Spectrum, targets: Array, spread: Array) -> Array:
     return lax.cond(found.rank < len(spread), in_units, lambda: plain)
 
 
-@compiled
-def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearFit:
+@partial(compiled, static="has_qr")
+def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any, *, has_qr: bool) -> LinearFit:
     """Ridge by its dual, which has one unknown per row, after removing the unpenalised columns."""
     scaling, p = problem.scaling, len(penalty.l2)
     assert problem.design is not None
@@ -233,7 +235,8 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
     is_free = (l2 == 0) & (scaling.stretch[:p] > 0)
     root = jnp.where(l2 > 0, lax.rsqrt(l2), 0)
 
-    def ridge(X: Array, Y: Array) -> Array:
+    def ridge(X: Array, Y: Array) -> tuple[Array, Array]:
+        """The solution, and whether the dual is so well conditioned that it needs no SVD."""
         kernel = wide.row_products(X * root)
 
         def by_cholesky() -> Array:
@@ -247,14 +250,14 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
             return dot(right.T * (values / (1 + values**2)), dot(left.T, Y))
 
         is_mild = jnp.trace(kernel) < jnp.finfo(X.dtype).eps ** -0.5
-        return root[:, None] * lax.cond(is_mild, by_cholesky, by_svd)
+        return root[:, None] * branch(not has_qr or is_mild, by_cholesky, by_svd), is_mild
 
     def with_free_columns() -> _Solution:
         found = spectrum(X * is_free, scaling.noise[:p])
 
         def ridge_on_the_rest() -> Array:
             x, y = (a - dot(found.left, dot(found.left.T, a)) for a in (X, Y))
-            return ridge(wide.by_columns(x), y)
+            return ridge(wide.by_columns(x), y)[0]
 
         z = lax.cond(
             jnp.any(l2 > 0), ridge_on_the_rest, lambda: jnp.zeros((p, Y.shape[1]), X.dtype)
@@ -263,7 +266,12 @@ def _solve_wide(problem: Problem, penalty: Penalty, standardize: Any) -> LinearF
         rank = found.rank + jnp.sum(l2 > 0, dtype=jnp.int32)
         return _Solution(z, found.unidentified & (penalty.l2 == 0), rank)
 
+    if not has_qr:
+        z, is_mild = ridge(X, Y)
+        return _result(
+            scaling, _of_full_rank(scaling, z, penalty), penalty, is_free.any() | ~is_mild
+        )
     found = lax.cond(
-        is_free.any(), with_free_columns, lambda: _of_full_rank(scaling, ridge(X, Y), penalty)
+        is_free.any(), with_free_columns, lambda: _of_full_rank(scaling, ridge(X, Y)[0], penalty)
     )
     return _result(scaling, found, penalty)

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg import losses
-from jaxreg._numerics.compiling import ONE_CORE, compiled, is_outermost
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import (
     as_float,
+    as_host_float,
     as_scale,
     as_target,
     as_training_matrix,
@@ -28,14 +29,13 @@ from jaxreg.linear import penalized, piecewise, reweighting, squared
 from jaxreg.linear.direct import NEEDS_QR
 from jaxreg.linear.model import LinearFit, Path
 from jaxreg.linear.penalized import MAX_ITER
+from jaxreg.linear.programs import whole_table
 from jaxreg.linear.rows import Chunk, DeviceRows, Rows
 from jaxreg.linear.scaling import problem_of
 from jaxreg.linear.squared import Method
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
 
 _SQUARED = Squared()
-# Up to this many values, XLA's ways to split a sum would only add kernels to compile.
-SMALL_TABLE = 1 << 17
 
 
 def fit(
@@ -79,7 +79,7 @@ def fit(
             X,
             Y,
             weights,
-            jax.tree.map(lambda a: jnp.broadcast_to(a, found.coef.shape), penalty),
+            penalty,
             loss,
             scale,
             intercept,
@@ -111,7 +111,7 @@ def path(
         raise ValueError("A path has one target. Use jax.vmap for several.")
     factor = 1.0 if penalty_factor is None else _per_column(X, penalty_factor, "penalty_factor")
     unit = make_penalty(X, factor * l1_ratio, factor * (1 - l1_ratio), bounds)
-    alphas = None if alphas is None else jnp.atleast_1d(as_float(alphas, "alphas")).astype(X.dtype)
+    alphas = None if alphas is None else _as_alphas(alphas, X.dtype)
     arguments = X, Y, weights, unit, alphas, intercept
     has_free_columns = is_traced(factor) or not np.all(factor)
 
@@ -127,9 +127,7 @@ def path(
     if not is_traced(arguments):
         return found
     alphas = found.alphas if alphas is None else alphas
-    each = jax.tree.map(
-        lambda a: jnp.broadcast_to(a, found.coef.shape), unit.times(alphas[:, None])
-    )
+    each = unit.times(alphas[:, None])
     return replace(
         _differentiable(found, X, Y, weights, each, _SQUARED, None, intercept), alphas=alphas
     )
@@ -168,12 +166,18 @@ def _per_column(X: Any, values: Any, name: str) -> Any:
     return library.broadcast_to(values, X.shape[1:])
 
 
+def _as_alphas(alphas: Any, dtype: Any) -> Any:
+    if is_traced(alphas):
+        return jnp.atleast_1d(as_float(alphas, "alphas")).astype(dtype)
+    return np.atleast_1d(as_host_float(alphas, "alphas")).astype(dtype)
+
+
 def _as_data(X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, bool]:
     refuse_misaligned(X=X, y=y, weights=weights)
     X, y = as_training_matrix(X), as_float(y, "y")
     _, weights = as_target(y[:, 0] if y.ndim == 2 and y.size else y, weights, len(X))
     X, y, weights = in_one_dtype(X, y, weights)
-    return X, y.reshape(len(X), -1), weights, y.ndim == 1
+    return X, y, weights, y.ndim == 1
 
 
 def _checked(found: Any, Y: Array, weights: Array, settings_are_valid: Any) -> Any:
@@ -207,15 +211,14 @@ def solve_rows(
 def solve(X: Any, *arguments: Any, method: Method) -> LinearFit:
     """`_solve`, which takes the same arguments, in the smallest program that suits the data."""
     # QR and the SVD double a program's size, and few tables need them.
-    has_qr = is_traced(X, arguments) or not is_outermost()
-    program = _solve_small if X.size <= SMALL_TABLE else _solve_large
     return squared.as_needed(
-        lambda method: program(X, *arguments, method=method),
-        replace(method, has_qr=has_qr),
+        lambda method: _solve(X, *arguments, method=method),
+        replace(method, has_qr=is_traced(X, arguments)),
         X.shape[1],
     )
 
 
+@partial(whole_table, static="method")
 def _solve(
     X: Array,
     Y: Array,
@@ -229,6 +232,7 @@ def _solve(
     method: Method,
 ) -> LinearFit:
     """The fit of each column of Y, without gradients."""
+    Y = Y.reshape(len(X), -1)
     weights = weights / jnp.where(weights.max() > 0, weights.max(), 1)
 
     def of_target(y: Array) -> LinearFit:
@@ -267,11 +271,7 @@ def _solve(
     )
 
 
-_solve_small = compiled(_solve, "method", ONE_CORE)
-_solve_large = compiled(_solve, "method")
-
-
-@partial(compiled, static=("max_active", "has_free_columns"))
+@partial(whole_table, static=("max_active", "has_free_columns"))
 def _solve_path(
     X: Array,
     Y: Array,
@@ -284,6 +284,7 @@ def _solve_path(
     max_active: int,
     has_free_columns: bool,
 ) -> Path:
+    Y = Y[:, None]
     problem = problem_of(DeviceRows(X, Y, weights), intercept)
     if alphas is None:
         top = penalized.largest_alpha(
@@ -308,9 +309,10 @@ def _differentiable(
     scale: Any,
     intercept: Any,
 ) -> Any:
-    """`penalties` has a row for each row of coefficients, and Y a column for each, or just one."""
+    """`penalties` has a row for each row of coefficients, and Y a column, or else just one."""
     from jaxreg.linear import gradients  # It needs equinox, which takes long to import.
 
+    Y = Y.reshape(len(X), -1)
     problem = problem_of(DeviceRows(*lax.stop_gradient((X, Y, weights))), intercept)
     targets = arange(len(found.coef)) % Y.shape[1]
     scales = jnp.broadcast_to(found.scale, found.level.shape)
@@ -323,7 +325,12 @@ def _differentiable(
         )
         return fit.coef, fit.level, fit.scale
 
-    coef, level, scales = lax.map(one, (found.coef, found.level, scales, targets, penalties))
+    penalties = jax.tree.map(lambda a: jnp.broadcast_to(a, found.coef.shape), penalties)
+    rows = found.coef, found.level, scales, targets, penalties
+    if len(targets) == 1:  # A loop is dear to differentiate, even of one step.
+        coef, level, scales = (a[None] for a in one(jax.tree.map(lambda a: a[0], rows)))
+    else:
+        coef, level, scales = lax.map(one, rows)
     return replace(
         found, coef=coef, level=level, scale=found.scale if isinstance(loss, Squared) else scales
     )

@@ -10,22 +10,24 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import block_diag
 
 from jaxreg._numerics.algebra import cross_products, dot
+from jaxreg._numerics.bookkeeping import bookkeeping, library_of
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import (
     as_training_data,
     check_choice,
     is_traced,
+    without_gradient,
 )
 from jaxreg._numerics.medians import is_collapsed
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status, first_failure, flag
-from jaxreg.linear import direct
+from jaxreg.linear import direct, sufficient
 from jaxreg.linear.direct import Spectrum
 from jaxreg.linear.model import LinearFit
+from jaxreg.linear.programs import whole_table
 from jaxreg.linear.rows import Chunk, DeviceRows, Rows
 from jaxreg.linear.scaling import Scaling, scaling_of
 from jaxreg.linear.sufficient import Sufficient, has_tied_target, residual_sums, score
@@ -91,7 +93,7 @@ def infer(
         raise ValueError(
             "Standard errors need a smooth loss. Bootstrap the fit with ensemble.bag instead."
         )
-    found = from_rows(*lax.stop_gradient((fit, X, y, weights, loss)), intercept, cov, True)
+    found = from_rows(*without_gradient((fit, X, y, weights, loss)), intercept, cov, True)
     refusals = Status.NOT_AT_OPTIMUM, Status.COLLAPSED_SCALE
     if not is_traced(found) and (status := Status(int(found.status))) in refusals:
         raise ValueError(status.message)
@@ -134,7 +136,14 @@ def sandwiches(
     }
 
 
-@compiled
+def by_row(fit: LinearFit, known: Sufficient, rows: Rows, intercept: Any) -> Array:
+    """(rows, 3): each row's residual, leverage and leave-one-out residual."""
+    # Only a QR factorisation has the digits to tell a leverage of exactly 1.
+    found = _spectrum(known._replace(triangle=sufficient.triangle(rows, known.scaling)))
+    return rows.map(_by_row, fit, known.scaling, found, intercept)
+
+
+@whole_table
 def _from_rows(
     fit: LinearFit,
     X: Array,
@@ -145,12 +154,11 @@ def _from_rows(
     sandwich: tuple[Any, Any] | None,
     checks_optimum: Any,
 ) -> Inference:
-    rows, p = DeviceRows(X, y[:, None], weights), X.shape[1]
+    rows = DeviceRows(X, y[:, None], weights)
     scaling = scaling_of(rows.whole(), rows.frame(), intercept)
-    triangle = direct.triangle(rows, scaling)[:, :p]
     known = Sufficient(
         scaling,
-        triangle,
+        sufficient.triangle(rows, scaling),
         residual_sums(rows.whole(), scaling, fit, loss),
         has_tied_target(rows, loss),
     )
@@ -164,16 +172,26 @@ def _from_rows(
         )
         root = _sandwich_root(known, found, *sums, 0, by_df, intercept)
 
-    basis, leverage = _basis_and_leverage(rows.whole(), scaling, found, intercept)
-    residuals = y - fit.at(X)
+    basis, _ = _basis_and_leverage(rows.whole(), scaling, found, intercept)
+    residuals, leverage, left_out = _by_row(rows.whole(), fit, scaling, found, intercept).T
     terms = weights / scaling.weight * score(jnp.where(weights > 0, residuals, 0), fit.scale, loss)
     is_off = checks_optimum & _is_off_optimum(fit, known, dot(terms, basis))
     return replace(
         _inference(fit, known, found, root, loss, intercept, is_off),
         residuals=residuals,
         leverage=leverage,
-        loo_residuals=jnp.where(_is_exact(leverage), jnp.nan, residuals / (1 - leverage)),
+        loo_residuals=left_out,
     )
+
+
+@compiled
+def _by_row(
+    chunk: Chunk, fit: LinearFit, scaling: Scaling, found: Spectrum, intercept: Any
+) -> Array:
+    leverage = _basis_and_leverage(chunk, scaling, found, intercept)[1]
+    residuals = chunk.Y[:, 0] - fit.at(chunk.X)
+    left_out = jnp.where(_is_exact(leverage), jnp.nan, residuals / (1 - leverage))
+    return jnp.column_stack([residuals, leverage, left_out])
 
 
 def _basis_and_leverage(
@@ -189,28 +207,30 @@ def _is_exact(leverage: Array) -> Array:
     return leverage > 1 - 1e3 * jnp.finfo(leverage.dtype).eps
 
 
-@compiled
+@bookkeeping
 def _spectrum(known: Sufficient) -> Spectrum:
     return direct.spectrum(known.triangle, known.scaling.noise[: known.triangle.shape[1]])
 
 
 def _residual_df(known: Sufficient, found: Spectrum, intercept: Any) -> Array:
     """NaN if there are none."""
+    xp = library_of(found.inverse)
     df = known.sums.n_rows - found.rank - intercept
-    return jnp.where(df > 0, df, jnp.nan).astype(found.inverse.dtype)
+    return xp.where(df > 0, df, np.nan).astype(found.inverse.dtype)
 
 
-@compiled
+@bookkeeping
 def _classical_root(known: Sufficient, found: Spectrum, loss: Loss, intercept: Any) -> Array:
+    xp = library_of(found.inverse)
     sums, total = known.sums, known.scaling.weight
-    size = jnp.sqrt(sums.squared_scores / total / _residual_df(known, found, intercept))
+    size = xp.sqrt(sums.squared_scores / total / _residual_df(known, found, intercept))
     if not isinstance(loss, Squared):
         # Huber's (1981) correction for the variation in the loss's curvature.
         mean = sums.curvature / total
         variation = (sums.squared_curvature / total / mean**2 - 1) / (sums.n_rows - 1)
         size *= (1 + (found.rank + intercept) * variation) / mean
     if sums.rejected is None:
-        return size * jnp.eye(len(found.inverse) + 1, dtype=size.dtype)
+        return size * xp.eye(len(found.inverse) + 1, dtype=size.dtype)
     return size * _without_rejected_rows(sums.rejected / total, found, intercept)
 
 
@@ -221,10 +241,12 @@ def _without_rejected_rows(rejected: Array, found: Spectrum, intercept: Any) -> 
     hold nearly all of X'X, and would then vouch for a slope in which it has no say. A direction
     that keeps a quarter of its due stays as in R, and one that keeps an eighth is corrected fully.
     """
-    whiten = block_diag(jnp.ones((1, 1), rejected.dtype) * intercept, found.right * found.inverse)
-    lost, directions = jnp.linalg.eigh(dot(whiten.T, dot(rejected, whiten)))
-    kept = jnp.maximum(1 - lost, jnp.finfo(lost.dtype).eps) / (1 - rejected[0, 0])
-    return directions / jnp.sqrt(jnp.minimum(jnp.maximum(kept, 7 * kept - 0.75), 1))
+    xp = library_of(rejected)
+    whiten = xp.pad(found.right * found.inverse, (1, 0))
+    whiten = xp.where(np.indices(whiten.shape).any(axis=0), whiten, intercept)  # at [0, 0]
+    lost, directions = xp.linalg.eigh(dot(whiten.T, dot(rejected, whiten)))
+    kept = xp.maximum(1 - lost, np.finfo(lost.dtype).eps) / (1 - rejected[0, 0])
+    return directions / xp.sqrt(xp.minimum(xp.maximum(kept, 7 * kept - 0.75), 1))
 
 
 @compiled
@@ -253,7 +275,7 @@ def _meats_and_bread(
     return meats, dot(basis.T * (share * loss.curvature(r / fit.scale)), basis)
 
 
-@compiled
+@bookkeeping
 def _sandwich_root(
     known: Sufficient,
     found: Spectrum,
@@ -263,14 +285,15 @@ def _sandwich_root(
     by_df: Any,
     intercept: Any,
 ) -> Array:
+    xp = library_of(meats)
     df = _residual_df(known, found, intercept)
-    variances, directions = jnp.linalg.eigh(
-        meats[which] * jnp.where(by_df, known.sums.n_rows / df, 1)
+    variances, directions = xp.linalg.eigh(
+        meats[which] * xp.where(by_df, known.sums.n_rows / df, 1)
     )
-    root = directions * jnp.sqrt(jnp.maximum(variances, 0)) * known.scaling.spread[-1]
+    root = directions * xp.sqrt(xp.maximum(variances, 0)) * known.scaling.spread[-1]
     if bread is not None:
-        root = jnp.linalg.solve(bread + jnp.diag(~bread.any(axis=0)), root)
-    return jnp.where(df > 0, root, jnp.nan)
+        root = xp.linalg.solve(bread + xp.diag(~bread.any(axis=0)), root)
+    return xp.where(df > 0, root, np.nan)
 
 
 def _is_off_optimum(fit: LinearFit, known: Sufficient, gradient: Array) -> Array:
@@ -285,17 +308,18 @@ def _is_off_optimum(fit: LinearFit, known: Sufficient, gradient: Array) -> Array
 
 def _wald(estimate: Array, root: Array, is_live: Array) -> Array:
     """b' V^-1 b over the number of `is_live` coefficients, or NaN if their V is singular."""
-    size = jnp.linalg.norm(root * is_live[:, None], axis=1).max()
+    xp = library_of(root)
+    size = xp.linalg.norm(root * is_live[:, None], axis=1).max()
     both = is_live & is_live[:, None]
-    scaled = jnp.where(both, dot(root / size, root.T / size), jnp.diag(~is_live))
-    variances, directions = jnp.linalg.eigh(scaled)
-    statistic = jnp.sum(dot(estimate / size, directions) ** 2 / variances) / is_live.sum()
-    is_regular = variances[0] > len(root) * 16 * jnp.finfo(root.dtype).eps
-    of_exact_fit = jnp.where(estimate.any(), jnp.inf, jnp.nan)
-    return jnp.where(size == 0, of_exact_fit, jnp.where(is_regular, statistic, jnp.nan))
+    scaled = xp.where(both, dot(root / size, root.T / size), xp.diag(~is_live))
+    variances, directions = xp.linalg.eigh(scaled)
+    statistic = xp.sum(dot(estimate / size, directions) ** 2 / variances) / is_live.sum()
+    is_regular = variances[0] > len(root) * 16 * np.finfo(root.dtype).eps
+    of_exact_fit = xp.where(estimate.any(), np.inf, np.nan)
+    return xp.where(size == 0, of_exact_fit, xp.where(is_regular, statistic, np.nan))
 
 
-@compiled
+@bookkeeping
 def _inference(
     fit: LinearFit,
     known: Sufficient,
@@ -306,33 +330,34 @@ def _inference(
     is_off_optimum: Any = False,
 ) -> Inference:
     """Carry a covariance's root from the orthonormal basis back to the data's units."""
+    xp = library_of(root)
     (scaling, _, sums, is_tied), p, is_plain = known, len(fit.coef), isinstance(loss, Squared)
     spread, varies, is_live = scaling.spread[:p], scaling.stretch[:p] > 0, found.inverse > 0
-    in_basis = jnp.where(is_live, dot(fit.coef * spread * varies, found.right) / found.inverse, 0)
-    sizes = jnp.linalg.norm(in_basis), jnp.abs(fit.level), jnp.sqrt(sums.squares / scaling.weight)
+    in_basis = xp.where(is_live, dot(fit.coef * spread * varies, found.right) / found.inverse, 0)
+    sizes = xp.linalg.norm(in_basis), xp.abs(fit.level), xp.sqrt(sums.squares / scaling.weight)
     has_collapsed = not is_plain and is_collapsed(fit.scale, *sizes, is_tied)
     status = first_failure(
         flag(has_collapsed, Status.COLLAPSED_SCALE),
         flag(is_off_optimum, Status.NOT_AT_OPTIMUM),
     )
-    root = jnp.where(status == Status.OK, root, jnp.nan)
+    root = xp.where(status == Status.OK, root, np.nan)
 
     slopes = dot(found.right * found.inverse, root[1:]) / spread[:, None] * varies[:, None]
     at_anchor = root[0] * intercept - dot(scaling.anchor_offset[:p], slopes)
-    coefficients = jnp.vstack([at_anchor - dot(scaling.anchor[:p], slopes), slopes])
+    coefficients = xp.vstack([at_anchor - dot(scaling.anchor[:p], slopes), slopes])
     # The intercept is identified only if the collinear columns' means obey their relation too.
     centre = (scaling.anchor + scaling.anchor_offset)[:p] / spread * varies * found.unidentified
     outside = centre - dot(found.right, dot(centre, found.right))
-    escapes = jnp.linalg.norm(outside) > 1e-6 * jnp.linalg.norm(centre)
-    is_unknown = jnp.append(escapes, found.unidentified)
-    coefficients = jnp.where(is_unknown[:, None], jnp.nan, coefficients)
+    escapes = xp.linalg.norm(outside) > 1e-6 * xp.linalg.norm(centre)
+    is_unknown = xp.append(escapes, found.unidentified)
+    coefficients = xp.where(is_unknown[:, None], np.nan, coefficients)
 
     n, rss = sums.n_rows, sums.squares
     return Inference(
         covariance=dot(coefficients, coefficients.T),
-        se=jnp.linalg.norm(coefficients, axis=1),
+        se=xp.linalg.norm(coefficients, axis=1),
         f_statistic=_wald(in_basis, root[1:], is_live),
-        sigma=jnp.sqrt(rss / _residual_df(known, found, intercept)) if is_plain else fit.scale,
+        sigma=xp.sqrt(rss / _residual_df(known, found, intercept)) if is_plain else fit.scale,
         df_resid=n - found.rank - intercept,
         rank=found.rank + intercept,
         residuals=None,
@@ -340,8 +365,8 @@ def _inference(
         loo_residuals=None,
         rss=rss,
         tss=scaling.weight * (scaling.spread[p] * (scaling.stretch[p] > 0)) ** 2,
-        log_likelihood=(sums.log_weights - n * (jnp.log(2 * jnp.pi * rss / n) + 1)) / 2,
+        log_likelihood=(sums.log_weights - n * (xp.log(2 * np.pi * rss / n) + 1)) / 2,
         origin=scaling.anchor[:p],
-        variance_root=jnp.vstack([at_anchor, slopes]),
+        variance_root=xp.vstack([at_anchor, slopes]),
         status=first_failure(scaling.status(p), status),
     )

@@ -9,9 +9,10 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxreg._numerics.algebra import cholesky_with_diagonal, dot, identity
 from jaxreg._numerics.compiling import ONE_CORE, compiled
-from jaxreg._numerics.inputs import as_float, as_training_data
+from jaxreg._numerics.inputs import as_float, as_training_data, without_gradient
 from jaxreg._numerics.penalty import Penalty
 from jaxreg.linear.fitting import make_penalty
+from jaxreg.linear.programs import whole_table
 from jaxreg.linear.rows import Chunk, DeviceRows
 from jaxreg.linear.scaling import Problem, Scaling, problem_of
 from jaxreg.linear.wide import by_columns, row_products
@@ -42,9 +43,15 @@ def ridge_loo(
     is left out.
     """
     X, y, weights = as_training_data(X, y, weights)
-    data = Chunk(X, y[:, None], weights)
     unit = make_penalty(X, None, 1 if penalty_factor is None else penalty_factor, None)
-    data, unit, l2 = lax.stop_gradient((data, unit, jnp.atleast_1d(as_float(l2, "l2"))))
+    return _ridge_loo(*without_gradient((X, y, weights, unit, as_float(l2, "l2"))), intercept)
+
+
+@whole_table
+def _ridge_loo(
+    X: Array, y: Array, weights: Array, unit: Penalty, l2: Array, intercept: Any
+) -> Array:
+    data, l2 = Chunk(X, y[:, None], weights), jnp.atleast_1d(l2)
     problem = problem_of(DeviceRows(*data), intercept)
     if problem.gram is None:
         return wide_residuals(problem, data.weights, unit, False, intercept, l2)[..., 0]

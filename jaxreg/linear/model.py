@@ -5,6 +5,7 @@ from typing import Any
 from jax import Array
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_queries
 from jaxreg._numerics.records import Record
 
@@ -30,11 +31,16 @@ class LinearFit(Record):
         return self.level - dot(self.coef, self.origin)
 
     def predict(self, X: Any) -> Array:
-        return self.at(as_queries(X, len(self.origin)))
+        return _predicted(self, as_queries(X, len(self.origin)))
 
     def at(self, X: Any) -> Any:
         """`predict` without its checks. It keeps NumPy arrays in NumPy."""
         return dot(X - self.origin, self.coef.T) + self.level
+
+
+@compiled
+def _predicted(fit: LinearFit, X: Array) -> Array:
+    return fit.at(X)
 
 
 class Path(LinearFit):

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxreg._numerics import interior_point
 from jaxreg._numerics.algebra import branch, dot
+from jaxreg._numerics.bookkeeping import bookkeeping, library_of
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.indexing import arange, take, true_positions
@@ -166,10 +167,12 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
     collapse into one linear term. If none of them changes side, the result is exact.
     """
 
-    def whole() -> Solution:
-        return _minimise(rows.whole(), setup, 0 * start, start, max_iter)
+    no_pull = np.zeros(start.shape, start.dtype)
 
-    n = rows.shape[0]
+    def whole() -> Solution:
+        return _minimise(rows.whole(), setup, no_pull, start, max_iter)
+
+    n = len(rows.weights)
     size = int(0.7 * (n * len(start)) ** (2 / 3))
     if n <= _FEWEST_REDUCED or 4 * size > n or mesh_of(rows.weights) is not None:
         return whole()
@@ -186,26 +189,31 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
         del distance
         others = rows.with_target(rows.Y, far)
         pull = branch(
-            is_sample, lambda: 0 * start, lambda: others.reduce(_pull, added, setup, last.z)
+            is_sample, lambda: no_pull, lambda: others.reduce(_pull, added, setup, last.z)
         )
         steps = _step_limit(setup.loss, is_sample, max_iter)
         found = _minimise(rows.take(index)._replace(weights=weights), setup, pull, last.z, steps)
         n_crossed = branch(
             is_sample,
-            lambda: jnp.int32(1),
+            lambda: np.int32(1),
             lambda: others.reduce(_crossings, added, setup, last.z, found.z),
         )
-        number = jnp.where(is_sample | found.converged, number + 1, _MOST_BANDS + 1)
-        return (
-            found._replace(n_iter=last.n_iter + found.n_iter),
-            number,
-            found.converged & (n_crossed == 0),
-        )
+        return _after_attempt(last, found, number, n_crossed)
 
-    blank = Solution(start, setup.on_unknowns.corner > jnp.inf, jnp.int32(0), jnp.bool(False))
-    state = blank, jnp.int32(0), jnp.bool(False)
+    blank = Solution(start, np.zeros(setup.on_unknowns.corner.shape, bool), np.int32(0), np.False_)
+    state = blank, np.int32(0), np.False_
     found, _, is_exact = rows.repeat(lambda s: ~s[2] & (s[1] <= _MOST_BANDS), attempt, state)
     return branch(is_exact, lambda: found, whole)
+
+
+@bookkeeping
+def _after_attempt(
+    last: Solution, found: Solution, number: Array, n_crossed: Array
+) -> tuple[Solution, Array, Array]:
+    """The solution, the next attempt's number, and whether the solution is exact."""
+    number = library_of(number).where((number == 0) | found.converged, number + 1, _MOST_BANDS + 1)
+    is_exact = found.converged & (n_crossed == 0)
+    return found._replace(n_iter=last.n_iter + found.n_iter), number, is_exact
 
 
 @partial(compiled, static="n_rows")

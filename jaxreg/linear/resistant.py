@@ -9,7 +9,6 @@ a few reweighting steps, as in Salibian-Barrera and Yohai's fast-S (2006).
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,8 +20,8 @@ from jaxreg._numerics.algebra import (
     diagonal_of,
     dot,
 )
-from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import arange, either
+from jaxreg._numerics.compiling import compiled, materialize
+from jaxreg._numerics.indexing import arange, either, take
 from jaxreg._numerics.medians import NORMAL_MAD, centres_and_spreads, median_magnitude
 from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
 from jaxreg.linear.rows import Chunk, Rows
@@ -34,6 +33,7 @@ _MOST_COLUMNS = 256  # Beyond this a search would cost more than the fit.
 _N_STEPS, _N_POLISHES, _N_SCALE_STEPS = 3, 3, 6
 _N_ELEMENTAL, _MOST_ELEMENTAL_COLUMNS, _MOST_CUTS = 40, 12, 8
 _LEAST_GAIN = 1e-4  # as a share of the rows
+_MOST_COMPARISONS = 1 << 21  # So few take one kernel, where a binary search compiles seven.
 _FARTHEST = 1e6  # in robust units; it keeps squares from overflowing
 
 
@@ -55,10 +55,14 @@ class _Units(NamedTuple):
 
 def start(rows: Rows, intercept: Any) -> Start:
     """It ignores penalties and bounds, since it only tells the fit which rows to trust at first."""
-    n, p = rows.shape
+    n, p = len(rows.weights), rows.shape[1]
     size = max(_FEWEST_SAMPLED, _SAMPLED_PER_COLUMN * p * (p <= _MOST_COLUMNS))
-    index, weights = _sample(rows.weights, min(n, size))
-    units, z, scale = _search(rows.take(index)._replace(weights=weights), intercept)
+    if n <= size and mesh_of(rows.weights) is None:
+        sample = rows.whole()
+    else:
+        index, weights = _sample(rows.weights, min(n, size))
+        sample = rows.take(index)._replace(weights=weights)
+    units, z, scale = _search(sample, intercept)
     return Start(rows.map(_residuals, units, z, scale, intercept), scale)
 
 
@@ -92,13 +96,14 @@ def _sample(weights: Array, size: int) -> tuple[Array, Array]:
     def of_shard(mass: Array, weights: Array, marks: Array) -> tuple[Array, Array]:
         totals = jnp.cumsum(mass)
         marks -= peers.sum_before(totals[-1])
-        place = jnp.minimum(jnp.searchsorted(totals, marks, side="right"), len(mass) - 1)
+        method = "compare_all" if len(totals) * size <= _MOST_COMPARISONS else "scan"
+        place = jnp.minimum(jnp.searchsorted(totals, marks, "right", method=method), len(mass) - 1)
         is_here = (marks >= 0) & (marks < totals[-1])
         index = jnp.where(is_here, place + peers.number * len(mass), 0)
-        return peers.max(index), peers.max(weights[place] * is_here)
+        return peers.max(index), peers.max(take(weights, place) * is_here)
 
     index, own = on_shards(of_shard, mesh, (SPLIT, SPLIT, WHOLE), WHOLE)(mass, weights, marks)
-    return index, jnp.where(are_few, own / own.max(), own > 0)
+    return materialize((index, jnp.where(are_few, own, own > 0)))
 
 
 def _uniform(shape: Any, dtype: Any) -> np.ndarray:
@@ -109,14 +114,14 @@ def _uniform(shape: Any, dtype: Any) -> np.ndarray:
 @compiled
 def _search(sample: Chunk, intercept: Any) -> tuple[_Units, Array, Array]:
     """The units; the coefficients in them, with the intercept last; and the residuals' scale."""
-    weights, (n, p) = sample.weights, sample.X.shape
+    weights, (n, p) = sample.weights / sample.weights.max(), sample.X.shape
     units = _Units(*centres_and_spreads(jnp.hstack([sample.X, sample.Y]), weights))
     if p > _MOST_COLUMNS or n <= 2 * (p + 1):
         return units, jnp.zeros(p + 1, weights.dtype), jnp.zeros_like(weights[0])
     values = units.standardized(sample, intercept)
     farthest = _FARTHEST + jnp.where(intercept, 0, jnp.abs(units.centre) / units.unit)
     values = jnp.clip(values, -farthest, farthest)
-    design, y = values.at[:, p].set(intercept), values[:, p]
+    design, y = jnp.where(arange(p + 1) == p, intercept, values), values[:, p]
     n_live, least = jnp.sum(weights > 0, dtype=y.dtype), 64 * jnp.finfo(y.dtype).eps
     # The fit itself makes p + 1 residuals small.
     wanted = (1 - (p + 1) / n_live) / 2 * weights.sum()
@@ -140,7 +145,8 @@ def _search(sample: Chunk, intercept: Any) -> tuple[_Units, Array, Array]:
         )
         return either(scale < best[2], (factor, z, scale), best), None
 
-    subsets = _subsets(jnp.clip(units.standardized(sample), -_FARTHEST, _FARTHEST), weights)
+    centred = materialize(jnp.clip(units.standardized(sample), -_FARTHEST, _FARTHEST))
+    subsets = _subsets(centred, weights)
     # An empty subset stands for the best fit so far.
     subsets = jnp.pad(subsets, ((0, _N_POLISHES), (0, 0)))
     nothing: tuple[Array, ...] = weights, 0 * y[: p + 1], jnp.inf + weights[0]
@@ -176,7 +182,7 @@ def _subsets(values: Array, weights: Array) -> Array:
             jnp.maximum(values * jnp.sign(skew), 0).T[skewed],
         ]
     )
-    halves = scores <= jax.vmap(median_magnitude, (0, None))(scores, weights)[:, None]
+    halves = scores <= lax.map(lambda score: median_magnitude(score, weights), scores)[:, None]
     if p > _MOST_ELEMENTAL_COLUMNS:  # Hardly any draw of p + 1 rows would be clean.
         return halves
     totals = jnp.cumsum(weights)
@@ -187,6 +193,6 @@ def _subsets(values: Array, weights: Array) -> Array:
 @compiled
 def _residuals(chunk: Chunk, units: _Units, z: Array, scale: Array, intercept: Any) -> Array:
     p, values = len(z) - 1, units.standardized(chunk, intercept)
-    residual = values[:, p] - dot(values[:, :p], z[:p]) - z[p] * (chunk.weights > 0)
-    outlyingness = jnp.max(units.standardized(chunk)[:, :p] ** 2, axis=1)
+    residual = dot(values, jnp.append(-z[:p], 1)) - z[p] * (chunk.weights > 0)
+    outlyingness = jnp.max(jnp.where(arange(p + 1) < p, units.standardized(chunk), 0) ** 2, axis=1)
     return units.unit[p] * jnp.where(scale > 0, residual, outlyingness)

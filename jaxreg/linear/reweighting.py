@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.algebra import branch, dot
@@ -64,7 +65,9 @@ def solve(
 
     With `scale` None, it is median |r| / 0.6745 at every step.
     """
-    y, weights = jnp.asarray(rows.Y[:, 0]), jnp.asarray(rows.weights)
+    y, weights = rows.Y[:, 0], rows.weights
+    if isinstance(y, np.ndarray):  # Every step reads them.
+        y, weights = jax.device_put((y, weights))
     start, least = _start(y, weights, penalty)
 
     def iterate(state: _State) -> _State:
@@ -81,28 +84,41 @@ def solve(
         pinned, settled = _pinning(new, problem)
         return new._replace(pinned=pinned, settled=settled)
 
-    def goes_on(state: _State) -> Array:
-        return ~state.settled & (state.n_iter <= max_iter)
-
     if method.redescends:
-        found = _from_both_starts(rows, weights, intercept, goes_on, iterate, start)
-    else:
-        found = rows.repeat(goes_on, iterate, start)
-    fit, _, settled, n_iter, *_ = found
+        return _finished(_from_both_starts(rows, weights, intercept, max_iter, iterate, start))
+    return _finished(rows.repeat(lambda state: _goes_on(state, max_iter), iterate, start))
+
+
+@compiled
+def _goes_on(state: _State, max_iter: Any) -> Array:
+    return ~state.settled & (state.n_iter <= max_iter)
+
+
+@compiled
+def _finished(state: _State) -> LinearFit:
+    fit = state.fit
     status = first_failure(
         flag(fit.status == Status.INVALID_X, Status.INVALID_X),
-        flag(~settled | ~jnp.isfinite(fit.level).all(), Status.NOT_CONVERGED),
+        flag(~state.settled | ~jnp.isfinite(fit.level).all(), Status.NOT_CONVERGED),
         fit.status,
     )
     status = jnp.where(fit.status == NEEDS_QR, NEEDS_QR, status)
-    return replace(fit, n_iter=n_iter - 1, status=status)
+    return replace(fit, n_iter=state.n_iter - 1, status=status)
+
+
+class _Contest(NamedTuple):
+    """Between the runs from two starts."""
+
+    best: _State
+    is_first: Any  # whether no run has ended yet
+    is_open: Any  # whether one is still to come
 
 
 def _from_both_starts(
     rows: Rows,
     weights: Array,
     intercept: Any,
-    goes_on: Callable[[_State], Array],
+    max_iter: Any,
     iterate: Callable[[_State], _State],
     blank: _State,
 ) -> _State:
@@ -111,37 +127,44 @@ def _from_both_starts(
     Both runs go through one loop, so that the step is compiled once.
     """
     other = resistant.start(rows, intercept)
-    first = blank._replace(guide=_Guide(jnp.bool(True), jnp.int32(1), other.scale))
-    guide = _Guide(jnp.bool(True), jnp.int32(_MOST_GUIDED), other.scale)
+    first = blank._replace(guide=_Guide(np.True_, np.int32(1), other.scale))
+    guide = _Guide(np.True_, np.int32(_MOST_GUIDED), other.scale)
     second = blank._replace(guide=guide, residual=other.residual)
 
-    def run(progress: tuple[_State, Array]) -> tuple[_State, Array]:
-        best, number = progress
-
-        def is_ahead(state: _State) -> Array:
-            return _is_ahead(state, best, number == 0, weights, other.scale)
-
+    def run(contest: _Contest) -> _Contest:
         last = rows.repeat(
-            lambda state: goes_on(state) & (state.is_opening | is_ahead(state)),
+            lambda state: _is_promising(state, contest, weights, max_iter),
             iterate,
-            branch(number == 0, lambda: first, lambda: second),
+            branch(contest.is_first, lambda: first, lambda: second),
         )
-        needs_qr = last.fit.status == NEEDS_QR  # Then the whole fit is made again.
-        return branch(needs_qr | is_ahead(last), lambda: last, lambda: best), number + 1 + needs_qr
+        wins, is_open = _verdict(last, contest, weights)
+        return _Contest(branch(wins, lambda: last, lambda: contest.best), np.False_, is_open)
 
-    return rows.repeat(lambda progress: progress[1] < 2, run, (first, jnp.int32(0)))[0]  # type: ignore[no-any-return]
+    contest = rows.repeat(lambda contest: contest.is_open, run, _Contest(first, np.True_, np.True_))
+    return contest.best  # type: ignore[no-any-return]
 
 
 @compiled
-def _is_ahead(
-    state: _State, rival: _State, is_alone: Array, weights: Array, start_scale: Array
-) -> Array:
-    def compare() -> Array:
-        # A penalty may hold both fits' residuals far above those of the start.
-        scale = jnp.fmax(start_scale, jnp.fmin(state.fit.scale, rival.fit.scale))
-        return resistant.fits_better(state.residual, rival.residual, weights, scale)
+def _is_promising(state: _State, contest: _Contest, weights: Array, max_iter: Any) -> Array:
+    return _goes_on(state, max_iter) & (state.is_opening | _is_ahead(state, contest, weights))
 
-    return lax.cond(is_alone, lambda: is_alone, compare)
+
+@compiled
+def _verdict(last: _State, contest: _Contest, weights: Array) -> tuple[Array, Array]:
+    """Whether a run that has ended is the best, and whether another follows."""
+    needs_qr = last.fit.status == NEEDS_QR  # Then the whole fit is made again.
+    return needs_qr | _is_ahead(last, contest, weights), contest.is_first & ~needs_qr
+
+
+@compiled
+def _is_ahead(state: _State, contest: _Contest, weights: Array) -> Array:
+    def compare() -> Array:
+        assert state.guide is not None
+        # A penalty may hold both fits' residuals far above those of the start.
+        scale = jnp.fmax(state.guide.scale, jnp.fmin(state.fit.scale, contest.best.fit.scale))
+        return resistant.fits_better(state.residual, contest.best.residual, weights, scale)
+
+    return lax.cond(contest.is_first, lambda: contest.is_first, compare)
 
 
 @compiled

@@ -1,7 +1,6 @@
 """Centre the columns and the targets and scale them to unit size, so that no solver sees units."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,6 @@ from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import diagonal_of, dot
 from jaxreg._numerics.bookkeeping import bookkeeping, library_of
 from jaxreg._numerics.compiling import compiled, materialize
-from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.sharding import mesh_of
 from jaxreg._numerics.status import Status, first_failure, flag
@@ -44,7 +42,7 @@ class Scaling(NamedTuple):
     def noise(self) -> Array:
         """The rounding error in each scaled column, which an offset enlarges."""
         eps = jnp.finfo(self.centre.dtype).eps
-        return eps * (1 + jnp.abs(self.anchor) / self.spread) * (self.stretch > 0)
+        return eps * (1 + abs(self.anchor) / self.spread) * (self.stretch > 0)
 
     def scaled(self, chunk: Chunk) -> Array:
         return (self.frame.measure(chunk) - self.centre) * self.stretch
@@ -65,10 +63,10 @@ class Scaling(NamedTuple):
             penalty.l1 * per_unit / y, l2, penalty.lower * (x / y), penalty.upper * (x / y)
         )
 
-    @partial(compiled, static="p")
     def status(self, p: int) -> Array:
-        is_finite = jnp.isfinite(self.deviation + self.centre)
-        first = jnp.min(jnp.where(is_finite, len(is_finite), arange(len(is_finite))))
+        xp = library_of(self.centre)
+        is_finite = xp.isfinite(self.deviation) & xp.isfinite(self.centre)
+        first = xp.where(is_finite, len(is_finite), np.arange(len(is_finite), dtype=np.int32)).min()
         return first_failure(
             flag(first < p, Status.INVALID_X), flag(first < len(is_finite), Status.INVALID_Y)
         )

@@ -49,8 +49,7 @@ def solve(
     start: Any = None,
 ) -> LinearFit:
     if not method.has_corners and problem.gram is None:
-        with blas_between_products(rows.shape[0]):
-            return jax.block_until_ready(direct.solve(rows, problem, penalty, standardize))
+        return _solve_wide(rows, problem, penalty, standardize, method)
     if not method.has_corners:
         return direct.solve(rows, problem, penalty, standardize, method.has_qr)
     if start is None:
@@ -63,6 +62,19 @@ def solve(
         replace(method, has_qr=True),
         rows.shape[1],
     )
+
+
+def _solve_wide(
+    rows: Rows, problem: Problem, penalty: Penalty, standardize: Any, method: Method
+) -> LinearFit:
+    def run(method: Method) -> LinearFit:
+        with blas_between_products(rows.shape[0]):
+            fit = direct.solve(rows, problem, penalty, standardize, method.has_qr)
+            return jax.block_until_ready(fit)  # type: ignore[no-any-return]
+
+    if is_traced(problem, penalty) or not np.all(np.asarray(penalty.l2)):
+        return run(method)
+    return as_needed(run, replace(method, has_qr=False), rows.shape[1])  # type: ignore[no-any-return]
 
 
 def as_needed(run: Callable[[Method], Any], method: Method, n_columns: int) -> Any:

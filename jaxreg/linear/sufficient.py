@@ -4,9 +4,15 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
-from jaxreg._numerics.algebra import branch, cholesky, cross_products, dot
+from jaxreg._numerics.algebra import (
+    branch,
+    cholesky_with_diagonal,
+    cross_products,
+    dot,
+    inverse_diagonal,
+)
+from jaxreg._numerics.bookkeeping import bookkeeping
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.medians import is_mostly_one_value
@@ -72,19 +78,16 @@ def has_tied_target(rows: Rows, loss: Loss) -> Any:
 
 def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Sufficient:
     """From the rows' least-squares `problem`. They are read again only where it lacks digits."""
-    scaling, p, is_tied = problem.scaling, rows.shape[1], has_tied_target(rows, loss)
-
-    def by_qr() -> Array:
-        return direct.triangle(rows, scaling)[:, :p]
+    scaling, is_tied = problem.scaling, has_tied_target(rows, loss)
 
     def by_residuals() -> ResidualSums:
         return rows.reduce(residual_sums, added, scaling, fit, loss)
 
     if problem.design is not None:
         return Sufficient(
-            scaling, direct.triangle_of(problem.design)[:, :p], by_residuals(), is_tied
+            scaling, _without_target(direct.triangle_of(problem.design)), by_residuals(), is_tied
         )
-    triangle, is_accurate, rss, is_rss_accurate = _from_gram(problem, fit)
+    factor, is_accurate, rss, is_rss_accurate = _from_gram(problem, fit)
 
     def by_gram() -> ResidualSums:
         total = scaling.weight
@@ -92,10 +95,20 @@ def of_rows(rows: Rows, problem: Problem, fit: LinearFit, loss: Loss) -> Suffici
 
     return Sufficient(
         scaling,
-        branch(is_accurate, lambda: triangle, by_qr),
+        branch(is_accurate, lambda: factor, lambda: triangle(rows, scaling)),
         branch(isinstance(loss, Squared) and is_rss_accurate, by_gram, by_residuals),
         is_tied,
     )
+
+
+def triangle(rows: Rows, scaling: Scaling) -> Array:
+    """`Sufficient.triangle`, by QR."""
+    return _without_target(direct.triangle(rows, scaling))
+
+
+@bookkeeping
+def _without_target(triangle: Array) -> Array:
+    return triangle[:, :-1]
 
 
 def _counts(weights: Any) -> tuple[Any, Any]:
@@ -110,9 +123,8 @@ def _from_gram(problem: Problem, fit: LinearFit) -> tuple[Array, Array, Array, A
     """The triangle and the residual sum of squares, each with whether it can be trusted."""
     assert problem.gram is not None
     scaling, gram, p = problem.scaling, problem.gram, len(fit.coef)
-    lower = cholesky(jnp.fill_diagonal(gram[:p, :p], 1, inplace=False))
-    inverse = solve_triangular(lower, jnp.eye(p, dtype=gram.dtype), lower=True)
-    is_accurate = jnp.sum(inverse**2, axis=0).max() < _MOST_MAGNIFICATION
+    lower = cholesky_with_diagonal(gram[:p, :p], 1)
+    is_accurate = inverse_diagonal(lower).max() < _MOST_MAGNIFICATION
     contrast = jnp.append(-fit.coef * scaling.spread[:p] / scaling.spread[p], 1)
     unexplained = dot(contrast, dot(gram, contrast))
     return (

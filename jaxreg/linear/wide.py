@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.sharding import NamedSharding
 
 from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.bookkeeping import library_of
 from jaxreg._numerics.indexing import pad_rows
 from jaxreg._numerics.sharding import SPLIT, SPLIT_LAST, WHOLE, Peers, mesh_of, on_shards
 
@@ -36,7 +37,7 @@ def row_products(matrix: Array) -> Array:
 def svd(matrix: Array) -> Any:
     """The thin one."""
     if mesh_of(matrix) is None or matrix.shape[1] <= len(matrix):
-        return jnp.linalg.svd(matrix, full_matrices=False)
+        return library_of(matrix).linalg.svd(matrix, full_matrices=False)
     basis, triangle = transposed_qr(matrix)
     left, values, right = jnp.linalg.svd(triangle.T)
     return _placed(left, mesh_of(matrix), WHOLE), values, dot(right, basis.T)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.inputs import as_model_data, as_model_input, as_target, refuse_misaligned
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status, data_status, first_failure, flag
@@ -32,7 +33,7 @@ def influence(
     refuse_misaligned(X_new=X_new, y_new=y_new)
     (X, y, weights), X_new = as_model_data(X, y, weights), as_model_input(X_new)
 
-    def measure(weights: Array) -> tuple[Array, Array]:
+    def measure(weights: Array, X: Any, y: Array, X_new: Any) -> tuple[Array, Array]:
         model = fit(X, y, weights=weights)
         predicted = model.predict(X_new)
         if y_new is None:
@@ -42,6 +43,10 @@ def influence(
             model.status, data_status(*held_out)
         )
 
-    (value, status), slopes = jax.jit(jax.value_and_grad(measure, has_aux=True))(weights)
-    missing = flag(~jnp.isfinite(slopes).all(), Status.NO_GRADIENT)
-    return Influence(weights * slopes, value, first_failure(status, missing))
+    @compiled
+    def differentiate(weights: Array, *data: Any) -> Influence:
+        (value, status), slopes = jax.value_and_grad(measure, has_aux=True)(weights, *data)
+        missing = flag(~jnp.isfinite(slopes).all(), Status.NO_GRADIENT)
+        return Influence(weights * slopes, value, first_failure(status, missing))
+
+    return differentiate(weights, X, y, X_new)
