@@ -17,6 +17,7 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, ShuffleSplit, cross
 from sklearn.pipeline import make_pipeline
 
 from jaxreg import estimators as est
+from jaxreg._runtime import store
 from jaxreg.estimators import robust
 
 rng = np.random.default_rng(0)
@@ -273,9 +274,10 @@ def test_long_tables_are_summed_in_chunks():
 
 @pytest.mark.parametrize("loss", ["huber", "quantile", lambda r: jnp.log(jnp.cosh(r / 4))])
 def test_streaming_gives_the_same_robust_fit(loss, monkeypatch):
-    rng = np.random.default_rng(4)
-    X = rng.normal(size=(9000, 3))
-    y, w = X @ [1, 2, 0] + rng.standard_t(3, 9000), np.arange(9000) % 3
+    # Only a quantile fit takes another route on a long table.
+    rng, n = np.random.default_rng(4), 9000 if loss == "quantile" else 250
+    X = rng.normal(size=(n, 3))
+    y, w = X @ [1, 2, 0] + rng.standard_t(3, n), np.arange(n) % 3
     model = est.RobustRegression(loss, l1=0.02)
     expected = model.fit(X, y, w).coef_
     monkeypatch.setattr(robust, "_COPIED_BYTES", 0)
@@ -287,6 +289,35 @@ def test_a_robust_fit_of_collinear_columns_is_the_shortest():
     with pytest.warns(est.RankWarning, match="^Column 'x2' .* too: 'x0'"):
         doubled = est.RobustRegression().fit(X[:, [0, 1, 0]], Y)
     assert_allclose(doubled.coef_, single.coef_[[0, 1, 0]] * [0.5, 1, 0.5], rtol=1e-8)
+
+
+@pytest.mark.parametrize("model", MODELS[6:], ids=repr)
+def test_other_losses_bring_in_qr_for_collinear_columns(model):
+    twins = X[:, [0, 1, 0]]
+    with pytest.warns(est.RankWarning, match="^Column 'x2' .* too: 'x0'"):
+        doubled = clone(model).fit(twins, Y)
+    padded = np.column_stack([X[:, :2], np.zeros(120)])
+    with pytest.warns(est.RankWarning, match="^Column 'x2'"):
+        single = clone(model).fit(padded, Y)
+    assert_allclose(doubled.predict(twins), single.predict(padded), atol=1e-7)
+
+
+def test_other_rows_folds_and_settings_compile_nothing(monkeypatch):
+    def fit_all(n_rows, n_folds, setting):
+        for model in (
+            est.Ridge(setting),
+            est.RidgeCV(),
+            est.ElasticNet(setting / 10, l1_ratio=setting),
+            est.ElasticNetCV(cv=n_folds, l1_ratio=setting),
+            est.QuantileRegression(setting),
+        ):
+            model.fit(X[:n_rows], Y[:n_rows])
+        for model in (est.LinearRegression(), est.RobustRegression(threshold=1 + setting)):
+            model.fit(X[:n_rows], Y[:n_rows]).summary("HC1")
+
+    fit_all(120, 5, 0.5)
+    monkeypatch.setattr(store, "load_or_build", lambda name, *_: pytest.fail(f"{name} is new."))
+    fit_all(111, 3, 0.3)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from jaxreg.estimators import (
     RobustRegression,
 )
 from tests.test_linear_estimators import W, X, Y
+from tests.unoptimised import unoptimised  # noqa: F401
 
 FOLDER = Path(__file__).parent / "reference"
 
@@ -145,6 +146,7 @@ def test_the_f_statistic_follows_the_covariance(cov, intercept):
     assert ("uncentred" in str(found)) == (not intercept)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_the_core_refuses_a_fit_that_is_not_at_the_optimum(x64):
     def errors(l2):
         found = linear.infer(linear.fit(X, Y, l2=l2), X, Y)

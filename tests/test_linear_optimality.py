@@ -9,6 +9,7 @@ from scipy.optimize import linprog, lsq_linear
 from sklearn.linear_model import ElasticNet, Ridge, lasso_path
 
 from jaxreg import Status, linear, losses
+from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("x64")
 N, P = 60, 4
@@ -46,7 +47,7 @@ def imbalance(X, slopes, coef, l1, l2, bounds):
 @pytest.mark.parametrize("name", SMOOTH | HINGED)
 def test_optimality(name):
     loss = (SMOOTH | HINGED)[name]
-    n_corners = 0
+    slope, n_corners = jax.jit(jax.vmap(jax.grad(lambda r: loss(r)))), 0
     for seed, (l1, l2, bounds, weighted) in enumerate(
         (l1, l2, bounds, weighted)
         for l1 in (0, 0.15)
@@ -57,12 +58,13 @@ def test_optimality(name):
         X, y, w = problem(seed)
         w = w if weighted else np.ones(N)
         fit = linear.fit(X, y, weights=w, l1=l1, l2=l2, bounds=bounds, loss=loss)
-        coef, r, share = np.asarray(fit.coef), np.asarray(y - fit.predict(X)), w / w.sum()
+        coef, r, share = np.asarray(fit.coef), y - np.asarray(fit.predict(X)), w / w.sum()
+        fit = jax.device_get(fit)
         assert fit.status == Status.OK
         assert ((bounds[0] <= coef) & (coef <= bounds[1])).all()
         n_corners += np.sum((coef == 0) | (coef == bounds[1]))
         if name in SMOOTH:
-            slopes = fit.scale * jax.vmap(jax.grad(loss))(r / fit.scale)
+            slopes = fit.scale * np.asarray(slope(r / fit.scale))
             assert imbalance(X, share * slopes, coef, l1, l2, bounds) < 1e-9
             if name != "squared":
                 below = share[np.abs(r) < 0.6745 * fit.scale * (1 - 1e-9)].sum()
@@ -72,13 +74,12 @@ def test_optimality(name):
                     <= share[np.abs(r) <= 0.6745 * fit.scale * (1 + 1e-9)].sum() + 2e-12
                 )
         else:
-            assert some_slopes_balance(X, r, share, loss, coef, l1, l2, bounds)
+            assert some_slopes_balance(X, r, share, slope, coef, l1, l2, bounds)
     assert n_corners >= 10
 
 
-def some_slopes_balance(X, r, share, loss, coef, l1, l2, bounds):
+def some_slopes_balance(X, r, share, slope, coef, l1, l2, bounds):
     """Whether subgradients exist that sum to zero, by a linear program."""
-    slope = jax.vmap(jax.grad(loss))
     rows = np.column_stack([slope(r - 1e-7), slope(r + 1e-7)]) * share[:, None]
     low = np.where(coef == bounds[0], -np.inf, np.where(coef > 0, l1, -l1)) - 1e-7
     high = np.where(coef == bounds[1], np.inf, np.where(coef < 0, -l1, l1)) + 1e-7
@@ -89,6 +90,7 @@ def some_slopes_balance(X, r, share, loss, coef, l1, l2, bounds):
     ).success
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_gradients_where_other_routes_give_nan():
     X, y = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([4.0, 1, 2, 0])
 
@@ -98,7 +100,7 @@ def test_gradients_where_other_routes_give_nan():
 
     for transform in (jax.jacfwd, jax.hessian):
         found = transform(lambda X: linear.fit(X, y, l2=0.1).coef)(X)
-        assert_allclose(found, transform(closed_form)(X, 0.1), atol=1e-12)
+        assert_allclose(found, jax.jit(transform(closed_form))(X, 0.1), atol=1e-12)
     x = np.arange(4.0)[:, None]
     by_y = jax.grad(lambda y: jnp.sum((y - linear.fit(x, y).predict(x)) ** 2))(1 + 2 * x[:, 0])
     assert_allclose(by_y, 0, atol=1e-12)
@@ -106,6 +108,7 @@ def test_gradients_where_other_routes_give_nan():
     assert_allclose(by_w(np.array([1.0, 1, 1, 0])), [0, 0, 0, 4], atol=1e-12)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_vmap_keeps_failures_apart():
     X, y, _ = problem(0)
     fits = jax.vmap(lambda l1, steps: linear.fit(X, y, l1=l1, max_iter=steps))(
