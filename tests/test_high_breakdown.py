@@ -75,6 +75,7 @@ def test_penalties_and_bounds():
         assert_allclose(model.coef_, expected, atol=0.15)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_long_table_with_levels_that_its_sample_misses():
     X, y, sound = spoiled("cluster", 0.2, n=140_000)
     dummies = np.zeros((len(y), 4))

@@ -174,6 +174,7 @@ def test_wide_path(wide):
     assert_array_equal(path.coef[1:] == 0, coef.T[1:] == 0)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_wide_fits_outgrow_their_working_set(wide):
     X, y = wide
     fit = linear.fit(X, y, l1=0.002, l2=1.0, max_active=200)
@@ -192,6 +193,7 @@ def test_wide_fits_outgrow_their_working_set(wide):
     assert_allclose(linear.fit(X, y, l2=0.1).coef, Ridge(4.0).fit(X, y).coef_, atol=1e-12)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_long_quantile_fits_are_exact():
     """Long enough for far rows to be set aside."""
     rng = np.random.default_rng(0)
