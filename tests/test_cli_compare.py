@@ -66,29 +66,16 @@ def test_an_unknown_model_is_named(compare):
 def test_rows_reach_a_pipe_and_no_code_is_run_from_the_folder_of_the_data(compare, tmp_path):
     for name in ("multiprocessing", "pandas", "jax"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit(9)")
-    words = [
-        "-P",
-        "-m",
-        "jaxreg",
-        "compare",
-        "a.csv",
-        "--target",
-        "price",
-        "--models",
-        "linear",
-        "--folds",
-        "200",
-    ]
+    words = "-P -m jaxreg compare a.csv --target price --models forest --folds 200"
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     environment.pop("PYTHONUNBUFFERED", None)
     with subprocess.Popen(
-        [sys.executable, *words], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, bufsize=0
+        [sys.executable, *words.split()], cwd=tmp_path, env=environment, stdout=subprocess.PIPE
     ) as command:
-        pieces = list(iter(lambda: command.stdout.read(1 << 16), b""))
-    assert command.returncode == 0
-    first = next(piece for piece in pieces if b"Mean (baseline)" in piece)
-    assert b"Cross-validated" not in first
-    assert b"Cross-validated" in b"".join(pieces)
+        assert any(line.startswith(b"Mean (baseline)") for line in command.stdout)
+        command.kill()
+        # The pipe closes only once the workers have followed the command.
+        assert b"Random forest" not in command.stdout.read()
 
 
 class Scripted:
