@@ -2,8 +2,10 @@
 
 import ast
 import importlib
+import json
 import pickle
 import pydoc
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 
 import jaxreg
 from jaxreg import estimators
+from tests.every_estimator import ALL, name_of
 
 LAZY = ["jaxreg", "jaxreg.estimators", "jaxreg.ensemble", "jaxreg.selection"]
 
@@ -47,3 +50,82 @@ def test_every_estimator_is_a_name_of_jaxreg_with_help_and_pickles():
     for name in names:
         assert pickle.loads(pickle.dumps(getattr(jaxreg, name))) is getattr(estimators, name)
         assert f"class {name}(" in manual
+
+
+# Each piece of code runs in a fork, which has imported what no script can avoid and nothing else.
+FORKING = """
+import json, os, sys, jax, numpy as np, sklearn.base
+rng = np.random.default_rng(0)
+X = rng.integers(25, size=(120, 3)) * 1.0
+y = np.sin(X[:, 0] / 4) + X[:, 2] / 10 + 0.2 * rng.normal(size=120)
+before = set(sys.modules)
+for code in json.loads(sys.argv[1]):
+    if os.fork() == 0:
+        exec(code)
+        print(json.dumps(sorted(set(sys.modules) - before)), flush=True)
+        os._exit(0)
+    if os.wait()[1]:
+        sys.exit(1)
+"""
+SLOW = (
+    "equinox matplotlib optax pandas pyarrow rich typer scipy.stats sklearn.compose "
+    "sklearn.metrics sklearn.model_selection sklearn.pipeline jaxreg.cli jaxreg.plot"
+)
+FAMILIES = {"jaxreg.kernel", "jaxreg.linear", "jaxreg.nonlinear", "jaxreg.tree"}
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+
+
+def families_of(model):
+    name = name_of(model)
+    if "Tree" in name:
+        return {"jaxreg.tree"}
+    if name in ("KernelRegression", "Loess"):
+        return {"jaxreg.kernel"}
+    if name == "Bagging":  # of least squares, by the driver that batches trees too
+        return {"jaxreg.linear", "jaxreg.tree"}
+    # A curve's steps and standard errors are those of linear fits.
+    return {"jaxreg.linear", *["jaxreg.nonlinear"] * (name == "NonlinearRegression")}
+
+
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    """By estimator and script, the modules that the script imports."""
+    folder, scripts = tmp_path_factory.mktemp("models"), {}
+    curve = "curve = lambda params, x: params[0] + params[1] * x[2]\n"
+    for model in ALL:
+        made = re.sub(
+            r"\b([A-Z]\w+\()", r"jaxreg.\1", re.sub("<function.*?>", "curve", repr(model))
+        )
+        fit = f"import jaxreg\n{curve}model = {made}.fit(X, y)\nmodel.predict(X), model.score(X, y)"
+        path = str(folder / name_of(model))
+        again = ", model=curve" * ("curve" in made)
+        scripts[name_of(model), "fit"] = fit
+        scripts[name_of(model), "save"] = f"{fit}\njaxreg.save(model, {path!r})"
+        scripts[name_of(model), "load"] = (
+            f"import jaxreg\n{curve}jaxreg.load({path!r}{again}).predict(X)"
+        )
+    command = [sys.executable, "-c", FORKING, json.dumps(list(scripts.values()))]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    return {key: set(json.loads(line)) for key, line in zip(scripts, lines, strict=True)}
+
+
+@needs_fork
+@pytest.mark.parametrize("script", ["fit", "save", "load"])
+@pytest.mark.parametrize("model", ALL, ids=name_of)
+def test_a_script_on_arrays_loads_only_what_it_uses(model, script, loaded):
+    modules = loaded[name_of(model), script]
+    assert not modules & set(SLOW.split())
+    assert ("jaxreg.storage" in modules) == (script != "fit")
+    if script == "fit" or name_of(model) not in ("Bagging", "Stacking"):
+        assert modules & FAMILIES <= families_of(model)
+
+
+def test_the_commands_help_loads_no_numerical_library():
+    code = """
+import sys
+from jaxreg.cli.app import app
+for words in (["--help"], ["compare", "--help"], ["fit", "--help"]):
+    app(words, standalone_mode=False)
+print("loaded:", *{"numpy", "jax", "pandas", "sklearn"} & set(sys.modules))
+"""
+    assert printed_by(code)[-1] == "loaded:"
