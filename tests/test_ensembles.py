@@ -3,6 +3,7 @@
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import sklearn
@@ -29,6 +30,7 @@ from jaxreg.estimators import (
 )
 from jaxreg.estimators._blending import blend
 from jaxreg.estimators._out_of_bag import draw_seed, member_sample, population
+from tests.unoptimised import unoptimised  # noqa: F401
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -48,6 +50,7 @@ def test_bootstrap_intervals_are_about_the_classical_ones():
     assert_allclose(model.oob_rmse_, np.sqrt(np.mean(left_out**2)), rtol=0.01)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_groups_widen_the_intervals_of_repeated_rows(x64):
     rows, labels = np.repeat(np.arange(50), 4), np.repeat([f"lot {k}" for k in range(50)], 4)
 
@@ -55,9 +58,9 @@ def test_groups_widen_the_intervals_of_repeated_rows(x64):
         bagged = ensemble.bag(
             jax.random.key(0), linear.fit, X[rows], Y[rows], groups=groups, n_models=300
         )
-        return np.diff(bagged.interval(X)).mean()
+        return jnp.diff(bagged.interval(X)).mean()
 
-    assert 1.7 < width(labels) / width(None) < 2.4
+    assert 1.7 < jax.jit(lambda: width(labels) / width(None))() < 2.4
     model = Bagging(KNeighborsRegressor(1), 20, 0)
     assert model.fit(X[rows], Y[rows]).oob_rmse_ < 0.4
     assert model.fit(X[rows], Y[rows], groups=labels).oob_rmse_ > 1.2

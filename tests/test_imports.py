@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import itertools
 import json
 import pickle
 import pydoc
@@ -52,17 +53,20 @@ def test_every_estimator_is_a_name_of_jaxreg_with_help_and_pickles():
         assert f"class {name}(" in manual
 
 
-# Each piece of code runs in a fork, which has imported what no script can avoid and nothing else.
+# Each script runs in a fork, which has imported what no script can avoid and nothing else.
 FORKING = """
 import json, os, sys, jax, numpy as np, sklearn.base
 rng = np.random.default_rng(0)
 X = rng.integers(25, size=(120, 3)) * 1.0
 y = np.sin(X[:, 0] / 4) + X[:, 2] / 10 + 0.2 * rng.normal(size=120)
 before = set(sys.modules)
-for code in json.loads(sys.argv[1]):
+curve = lambda params, x: params[0] + params[1] * x[2]
+for script in json.loads(sys.argv[1]):
     if os.fork() == 0:
-        exec(code)
-        print(json.dumps(sorted(set(sys.modules) - before)), flush=True)
+        import jaxreg
+        for step in script:
+            exec(step)
+            print(json.dumps(sorted(set(sys.modules) - before)), flush=True)
         os._exit(0)
     if os.wait()[1]:
         sys.exit(1)
@@ -72,6 +76,7 @@ SLOW = (
     "sklearn.metrics sklearn.model_selection sklearn.pipeline jaxreg.cli jaxreg.plot"
 )
 FAMILIES = {"jaxreg.kernel", "jaxreg.linear", "jaxreg.nonlinear", "jaxreg.tree"}
+STEPS = "fit", "save", "load"
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 
 
@@ -89,34 +94,29 @@ def families_of(model):
 
 @pytest.fixture(scope="module")
 def loaded(tmp_path_factory):
-    """By estimator and script, the modules that the script imports."""
-    folder, scripts = tmp_path_factory.mktemp("models"), {}
-    curve = "curve = lambda params, x: params[0] + params[1] * x[2]\n"
+    """By estimator and step, the modules that its script has imported by then."""
+    folder, scripts = tmp_path_factory.mktemp("models"), []
     for model in ALL:
-        made = re.sub(
-            r"\b([A-Z]\w+\()", r"jaxreg.\1", re.sub("<function.*?>", "curve", repr(model))
-        )
-        fit = f"import jaxreg\n{curve}model = {made}.fit(X, y)\nmodel.predict(X), model.score(X, y)"
-        path = str(folder / name_of(model))
-        again = ", model=curve" * ("curve" in made)
-        scripts[name_of(model), "fit"] = fit
-        scripts[name_of(model), "save"] = f"{fit}\njaxreg.save(model, {path!r})"
-        scripts[name_of(model), "load"] = (
-            f"import jaxreg\n{curve}jaxreg.load({path!r}{again}).predict(X)"
-        )
-    command = [sys.executable, "-c", FORKING, json.dumps(list(scripts.values()))]
+        made = re.sub(r"\b[A-Z]\w+\(", r"jaxreg.\g<0>", re.sub("<func.*?>", "curve", repr(model)))
+        path, again = str(folder / name_of(model)), ", model=curve" * ("curve" in made)
+        fit = f"model = {made}.fit(X, y); model.predict(X); model.score(X, y)"
+        scripts.append([fit, f"jaxreg.save(model, {path!r})"])
+        scripts.append([f"jaxreg.load({path!r}{again}).predict(X)"])
+    command = [sys.executable, "-c", FORKING, json.dumps(scripts)]
     lines = subprocess.check_output(command, text=True).splitlines()
-    return {key: set(json.loads(line)) for key, line in zip(scripts, lines, strict=True)}
+    keys = itertools.product(map(name_of, ALL), STEPS)
+    return {key: set(json.loads(line)) for key, line in zip(keys, lines, strict=True)}
 
 
 @needs_fork
-@pytest.mark.parametrize("script", ["fit", "save", "load"])
+@pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("model", ALL, ids=name_of)
-def test_a_script_on_arrays_loads_only_what_it_uses(model, script, loaded):
-    modules = loaded[name_of(model), script]
-    assert not modules & set(SLOW.split())
-    assert ("jaxreg.storage" in modules) == (script != "fit")
-    if script == "fit" or name_of(model) not in ("Bagging", "Stacking"):
+def test_a_script_on_arrays_loads_only_what_it_uses(model, step, loaded):
+    modules = loaded[name_of(model), step]
+    holds_frames = name_of(model) == "RegressionTreeCV" and step != "fit"  # its tables of results
+    assert modules & set(SLOW.split()) <= ({"pandas", "pyarrow"} if holds_frames else set())
+    assert ("jaxreg.storage" in modules) == (step != "fit")
+    if step == "fit" or name_of(model) not in ("Bagging", "Stacking"):
         assert modules & FAMILIES <= families_of(model)
 
 

@@ -43,6 +43,7 @@ from tests.saved_models import (
     growth,
     predictions,
 )
+from tests.unoptimised import unoptimised  # noqa: F401
 
 NEED_ROWS = {"diagnostics 0", "oob_permutation_importance 0", "oob_prediction_"}
 
@@ -150,8 +151,10 @@ def test_no_private_name_is_in_a_file():
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_no_training_row_is_in_a_file_unless_the_model_predicts_from_it(name, path):
-    frame = FRAME.assign(size=FRAME["size"] + np.random.default_rng(0).uniform(0, 0.1, 40))
     y, weights = Y + 0.01, 1.0 * (np.arange(40) % 8 > 0)
+    # Rows of weight 0 have values of their own. The others stay tied, as in the trees' programs.
+    own = np.where(weights > 0, np.arange(40) % 13, np.arange(40) + 13)
+    frame = FRAME.assign(size=FRAME["size"] + np.random.default_rng(0).uniform(0, 0.1, 53)[own])
     jaxreg.save(clone(ESTIMATORS[name]).fit(frame, y, weights), path)
     has_x, has_y = (np.isin(values, content_of(path)[1]) for values in (frame["size"], y))
     assert not (has_x | has_y)[weights == 0].any()
@@ -181,6 +184,7 @@ def test_a_file_keeps_requests_for_metadata_and_assigned_coefficients(path):
     assert_allclose(loaded.predict(X), X[:, 0] + model.intercept_)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_stacked_fits_of_a_users_model(path, x64):
     fit = partial(jaxreg.nonlinear.fit, growth, START)
     bagged = jaxreg.ensemble.bag(KEY, fit, X, Y, n_models=2)

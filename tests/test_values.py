@@ -33,8 +33,8 @@ def line(column, y=Y, **arguments):
 
 @pytest.mark.parametrize("model", ALL, ids=name_of)
 def test_a_masked_entry_is_a_gap(model):
-    X, model = np.column_stack([k, k % 5]) * 1.0, clone(model)
-    masked = np.ma.array(X, mask=np.outer(HIDDEN, [1, 0]))
+    X, model = np.column_stack([k, k % 5, k % 7]) * 1.0, clone(model)
+    masked = np.ma.array(X, mask=np.outer(HIDDEN, [1, 0, 0]))
     if not get_tags(model).input_tags.allow_nan:
         with pytest.raises(ValueError, match="NaN in column 'x0', first at row 7"):
             model.fit(masked, Y)

@@ -10,10 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 
 from jaxreg import estimators as est
+from tests.every_estimator import NONLINEAR
 
 MODELS = [
     est.LinearRegression(),
-    est.NonlinearRegression(lambda b, x: b[0] + b[1] * x[0], (0, 1)),
+    NONLINEAR,
     est.RegressionTree(),
     est.Bagging(est.Ridge(), 4, n_jobs=2),
     est.Stacking([est.LinearRegression(), est.Bagging(est.Ridge(), 2), est.RegressionTree()], 2),
@@ -25,7 +26,7 @@ MODELS = [
 def test_unseen_labels_of_all_columns_give_one_warning(model, timber):
     X, y = timber
     if not isinstance(model, est.RegressionTree | est.Stacking):  # Trees keep their usual shape.
-        X = X.assign(site=np.where(X["age"] % 2, "north", "south"))
+        X = X.assign(site=np.where(X["age"] % 2, "north", "south")).drop(columns="age")
     model, new = clone(model).fit(X, y), X.assign(wood="elm", site="North")
     calls = [lambda: model.predict(new), lambda: model.score(new, y)]
     calls += [lambda: model.predict_interval(new)] * hasattr(model, "predict_interval")
@@ -63,4 +64,4 @@ def test_a_rank_warning_starts_with_the_cause(timber):
         est.LinearRegression().fit(table, y)
     assert [warning.filename for warning in caught] == [__file__]
     with pytest.warns(est.RankWarning, match=r"^Column 'one' is constant or collinear[^']*\. Pre"):
-        est.RobustRegression().fit(X.assign(one=1), y)
+        est.RobustRegression().fit(X.drop(columns="age").assign(one=1), y)

@@ -44,5 +44,7 @@ def named(name: str) -> Schema:
 
 def for_class(kind: type) -> tuple[str, Schema] | None:
     """The name and schema of exactly this class. A subclass may hold more than they know of."""
+    if not kind.__module__.startswith(("jaxreg.", "sklearn.")):
+        return None
     known = _all(f"{kind.__module__}.{kind.__name__}")
     return next(((name, schema) for name, schema in known if schema.is_for(kind)), None)
