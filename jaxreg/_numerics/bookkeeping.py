@@ -4,7 +4,7 @@ Such a function is written once, for the arrays of either library. It then needs
 own between two compiled calls, and is traced like any other inside one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from functools import wraps
 from types import ModuleType
@@ -21,13 +21,19 @@ from jaxreg._numerics.inputs import is_on_host
 
 Result = TypeVar("Result")
 
+_OF_NUMPY = np.ndarray, np.generic
 _MOST_VALUES = 1 << 18  # in any one array
 _MOST_UNTHREADED = 4096  # values; BLAS starts no threads for products of such arrays
 
 
 def library_of(*values: Any) -> ModuleType:
     """`jax.numpy` if any of them is a JAX array, and otherwise NumPy."""
-    return jnp if any(isinstance(value, Array) for value in values) else np
+    return jnp if _of_jax(values) else np
+
+
+def _of_jax(values: Iterable[Any]) -> list[Array]:
+    # Asking whether a value is a JAX array is the slower test.
+    return [a for a in values if not isinstance(a, _OF_NUMPY) and isinstance(a, Array)]
 
 
 def bookkeeping(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -36,13 +42,17 @@ def bookkeeping(function: Callable[..., Result]) -> Callable[..., Result]:
 
     @wraps(function)
     def call(*arguments: Any) -> Result:
+        if not is_outermost():
+            return program(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
-        largest = max(getattr(leaf, "size", 1) for leaf in leaves)
-        if largest <= _MOST_VALUES and is_outermost() and is_on_host(leaves):
+        largest, placed = max(getattr(leaf, "size", 1) for leaf in leaves), _of_jax(leaves)
+        if largest <= _MOST_VALUES and (not placed or is_on_host(placed)):
             threads = serial_blas() if largest > _MOST_UNTHREADED else nullcontext()
             # Trouble shows as NaN alone. Where NumPy would raise instead, JAX gives the answer.
             with threads, np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-                return function(*structure.unflatten(map(np.asarray, leaves)))
+                return function(
+                    *(structure.unflatten(map(np.asarray, leaves)) if placed else arguments)
+                )
         return program(*arguments)
 
     return call

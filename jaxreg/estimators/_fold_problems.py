@@ -25,7 +25,8 @@ class Folds:
     """Each split's training problem and test rows, in one pass if the tests partition the rows."""
 
     def __init__(self, rows: HostRows, splits: list[Split], intercept: bool) -> None:
-        self.rows, self.splits, self.intercept, self.frame = rows, splits, intercept, rows.frame()
+        self.rows, self.splits, self.intercept = rows, splits, intercept
+        self.frame = to_numpy(rows.frame())
         self.n_jobs = 1 if rows.is_small and rows.shape[1] <= _FEW_COLUMNS else rows.n_jobs
         if is_wide(rows.shape):
             self.whole = problem_of(rows, intercept, self.frame)
@@ -50,7 +51,7 @@ class Folds:
         def of_subset(index: np.ndarray) -> Any:
             return self.rows.subset(index).serial().reduce(sums.moments, sums.merged, self.frame)
 
-        return list(map_in_order(of_subset, subsets, self.n_jobs))
+        return to_numpy(list(map_in_order(of_subset, subsets, self.n_jobs)))
 
     def problem(self, number: int) -> Problem:
         if is_wide(self.rows.shape):

@@ -152,7 +152,7 @@ class ElasticNetCV(SquaredLoss):
             is_ridge = bool(np.any(unit.l1 < 1e-3 * unit.l2))
             # A column in small units enters late, perhaps after the error has risen again.
             scaling = to_numpy(folds.whole.scaling)
-            l1, l2, _, _ = to_numpy(scaling.scaled_penalty(unit, 0, standardize))
+            l1, l2, _, _ = scaling.scaled_penalty(unit, 0, standardize)
             heaviest = np.max((l1 + l2) * (scaling.stretch[:-1] > 0))
             reach = 10 * self.eps / heaviest if heaviest else np.inf
             count = 100 if self.alphas is None else self.alphas

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, Self
 
+import jax
 import numpy as np
 
 from jaxreg._numerics.blas import blas_between_products
@@ -140,10 +141,9 @@ class RidgeCV(ManyTargets, SquaredLoss):
         if self.alphas is not None:
             return evaluate(_penalty_search.given_alphas(self.alphas))
         # A column is halved by an alpha of its own sum of squares, so the grid spans all of those.
-        scaling = problem.scaling
+        scaling = jax.tree.map(np.asarray, problem.scaling)
         l2 = scaling.scaled_penalty(unit, 0, self._standardize()).l2
-        l2, weight, stretch = to_numpy((l2, scaling.weight, scaling.stretch))
-        halving = weight / l2[(l2 > 0) & (stretch[: len(l2)] > 0)]
+        halving = scaling.weight / l2[(l2 > 0) & (scaling.stretch[: len(l2)] > 0)]
         top, bottom = (
             (100 * halving.max(), halving.min() / 10 ** (_DECADES - 2))
             if len(halving)
