@@ -291,15 +291,15 @@ def test_a_robust_fit_of_collinear_columns_is_the_shortest():
     assert_allclose(doubled.coef_, single.coef_[[0, 1, 0]] * [0.5, 1, 0.5], rtol=1e-8)
 
 
-@pytest.mark.parametrize("model", MODELS[6:], ids=repr)
-def test_other_losses_bring_in_qr_for_collinear_columns(model):
-    twins = X[:, [0, 1, 0]]
+@pytest.mark.parametrize("model", MODELS[5:], ids=repr)
+def test_columns_that_differ_only_in_rows_of_weight_zero_are_collinear(model):
+    twins = np.column_stack([X[:, :2], X[:, 0] + (W == 0)])
     with pytest.warns(est.RankWarning, match="^Column 'x2' .* too: 'x0'"):
-        doubled = clone(model).fit(twins, Y)
+        doubled = clone(model).fit(twins, Y, W)
     padded = np.column_stack([X[:, :2], np.zeros(120)])
     with pytest.warns(est.RankWarning, match="^Column 'x2'"):
-        single = clone(model).fit(padded, Y)
-    assert_allclose(doubled.predict(twins), single.predict(padded), atol=1e-7)
+        single = clone(model).fit(padded, Y, W)
+    assert_allclose(doubled.predict(twins[W > 0]), single.predict(padded[W > 0]), atol=1e-7)
 
 
 def test_other_rows_folds_and_settings_compile_nothing(monkeypatch):

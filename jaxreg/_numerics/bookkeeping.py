@@ -44,15 +44,14 @@ def bookkeeping(function: Callable[..., Result]) -> Callable[..., Result]:
     def call(*arguments: Any) -> Result:
         if not is_outermost():
             return program(*arguments)
-        leaves, structure = jax.tree.flatten(arguments)
+        leaves = jax.tree.leaves(arguments)
         largest, placed = max(getattr(leaf, "size", 1) for leaf in leaves), _of_jax(leaves)
         if largest <= _MOST_VALUES and (not placed or is_on_host(placed)):
             threads = serial_blas() if largest > _MOST_UNTHREADED else nullcontext()
             # Trouble shows as NaN alone. Where NumPy would raise instead, JAX gives the answer.
             with threads, np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-                return function(
-                    *(structure.unflatten(map(np.asarray, leaves)) if placed else arguments)
-                )
+                on_host = jax.tree.map(np.asarray, arguments) if placed else arguments
+                return function(*on_host)
         return program(*arguments)
 
     return call

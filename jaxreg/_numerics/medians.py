@@ -37,7 +37,7 @@ def _bisected(values: Array, weights: Array, wanted: Array) -> tuple[Array, Arra
         moves = is_upper == (reached >= wanted)
         return jnp.where(moves, middle, ends), jnp.where(moves, reached, below)
 
-    start = np.array([-1, np.iinfo(integer).max - 1], integer), is_upper * weights.sum()
+    start: Any = np.array([-1, np.iinfo(integer).max - 1], integer), is_upper * weights.sum()
     ends, below = lax.while_loop(unsettled, halve, start)
     found = jnp.max(jnp.where((bits <= ends[1]) & (weights > 0), bits, 0))
     return lax.bitcast_convert_type(found, values.dtype), below[1]

@@ -1,12 +1,30 @@
-"""Say which column makes a design collinear."""
+"""Foresee that a design is collinear, and say which column makes it so."""
+
+from contextlib import nullcontext
 
 import numpy as np
 
+from jaxreg._numerics.blas import serial_blas
 from jaxreg.estimators._columns import listed
 from jaxreg.estimators._design import Design
 from jaxreg.estimators._host_rows import HostRows
 
 _NULL = 1e-10  # an eigenvalue of the scaled columns' Gram matrix, per column
+_GLANCED_ROWS = 100  # per column
+_MOST_UNTHREADED = 400_000  # products; BLAS starts threads for more, which then spin
+
+
+def is_likely(X: np.ndarray) -> bool:
+    """By a sample of the rows. It only picks the program to try first, so it may be wrong."""
+    sample = X[:: len(X) // (_GLANCED_ROWS * X.shape[1]) + 1]
+    threads = serial_blas() if sample.size * X.shape[1] > _MOST_UNTHREADED else nullcontext()
+    with np.errstate(all="ignore"), threads:
+        shifted = np.subtract(sample, sample[0], dtype=np.float64)
+        gram = shifted.T @ shifted
+        varies = np.diagonal(gram) > 0
+        gram, lengths = gram[varies][:, varies], np.sqrt(np.diagonal(gram)[varies])
+        gram /= lengths * lengths[:, None]
+        return bool(np.isfinite(gram).all() and np.any(np.linalg.eigvalsh(gram) < _NULL))
 
 
 def message(design: Design, rows: HostRows, collinear: np.ndarray, intercept: bool) -> str:

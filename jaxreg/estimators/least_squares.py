@@ -37,7 +37,7 @@ class SquaredLoss(LinearRegressor):
 
     def _refuse_bad_values(self, table: Table, problem: Problem) -> None:
         """Raise before a search, for what the first fit would report."""
-        if not np.isfinite(to_numpy(problem.scaling.deviation)).all():
+        if not np.isfinite(np.asarray(problem.scaling.deviation)).all():
             self._report(table, to_numpy(problem.scaling).status(table.rows.shape[1]))
 
     def _standardize(self) -> bool:

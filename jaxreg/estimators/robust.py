@@ -1,10 +1,12 @@
 """Linear fits under other losses than the square."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from jaxreg import losses
 from jaxreg._numerics.blas import blas_between_products
 from jaxreg._numerics.penalty import Penalty
+from jaxreg.estimators import _collinearity
 from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._linear_base import LinearRegressor, Table
 from jaxreg.estimators._linear_inference import WithInference
@@ -43,7 +45,9 @@ class _AnyLoss(LinearRegressor):
         with blas_between_products(method.max_active):
             # One compiled program is quicker, but needs X on the device, which means a copy.
             if rows.X.nbytes <= _COPIED_BYTES and rows.X.size * rows.shape[1] <= _LONG_STEP:
-                fit = fitting.solve(*rows.whole(), *settings, method=method)
+                # QR and the SVD double that program's size, and few tables need them.
+                has_qr = not (l1 or l2) and _collinearity.is_likely(rows.X)
+                fit = fitting.solve(*rows.whole(), *settings, method=replace(method, has_qr=has_qr))
             else:
                 rows = rows.with_spare_rows()
                 fit = squared.as_needed(

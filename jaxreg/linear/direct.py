@@ -20,7 +20,6 @@ from jaxreg._numerics.algebra import (
 from jaxreg._numerics.bookkeeping import library_of
 from jaxreg._numerics.chunks import added
 from jaxreg._numerics.compiling import ONE_CORE, compiled, is_outermost, materialize
-from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.penalty import Penalty
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.status import Status, flag
@@ -81,7 +80,7 @@ def solve(
     if problem.gram is None:
         return _solve_wide(problem, penalty, standardize, has_qr=has_qr)
     scaling = problem.scaling
-    if is_traced(problem, penalty) or not is_outermost():
+    if not is_outermost():
         trial = _by_cholesky(problem, penalty, standardize)
     else:
         trial, fit = _with_fit(problem, penalty, standardize)

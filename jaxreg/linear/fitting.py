@@ -72,7 +72,9 @@ def fit(
     scale = as_scale(scale)
     method = squared.method_for(X.shape, penalty, max_active, loss.redescends(X.dtype))
     arguments = X, Y, weights, penalty, loss, scale, intercept
-    found = solve(*without_gradient(arguments), max_iter, method=method)
+    known = *without_gradient(arguments), max_iter
+    # QR and the SVD double a program's size, and few tables need them.
+    found = solve(*known, method=replace(method, has_qr=is_traced(known)))
     if is_traced(arguments):
         found = _differentiable(
             found,
@@ -209,12 +211,9 @@ def solve_rows(
 
 
 def solve(X: Any, *arguments: Any, method: Method) -> LinearFit:
-    """`_solve`, which takes the same arguments, in the smallest program that suits the data."""
-    # QR and the SVD double a program's size, and few tables need them.
+    """`_solve` with the same arguments, and outside `jit` again if the `method` falls short."""
     return squared.as_needed(
-        lambda method: _solve(X, *arguments, method=method),
-        replace(method, has_qr=is_traced(X, arguments)),
-        X.shape[1],
+        lambda method: _solve(X, *arguments, method=method), method, X.shape[1]
     )
 
 

@@ -93,7 +93,8 @@ def infer(
         raise ValueError(
             "Standard errors need a smooth loss. Bootstrap the fit with ensemble.bag instead."
         )
-    found = from_rows(*without_gradient((fit, X, y, weights, loss)), intercept, cov, True)
+    fit, X, y, weights, loss = without_gradient((fit, X, y, weights, loss))
+    found = from_rows(fit, X, y, weights, loss, intercept, cov, True)
     refusals = Status.NOT_AT_OPTIMUM, Status.COLLAPSED_SCALE
     if not is_traced(found) and (status := Status(int(found.status))) in refusals:
         raise ValueError(status.message)

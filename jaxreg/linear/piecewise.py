@@ -200,8 +200,8 @@ def _minimise_tall(rows: Rows, setup: _Setup, start: Array, max_iter: Any) -> So
         )
         return _after_attempt(last, found, number, n_crossed)
 
-    blank = Solution(start, np.zeros(setup.on_unknowns.corner.shape, bool), np.int32(0), np.False_)
-    state = blank, np.int32(0), np.False_
+    nothing: Any = np.zeros(setup.on_unknowns.corner.shape, bool), np.int32(0), np.False_
+    state = Solution(start, *nothing), np.int32(0), np.False_
     found, _, is_exact = rows.repeat(lambda s: ~s[2] & (s[1] <= _MOST_BANDS), attempt, state)
     return branch(is_exact, lambda: found, whole)
 

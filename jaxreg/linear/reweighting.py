@@ -31,8 +31,8 @@ _NEAR, _LONGEST_STRETCH, _MOST_STRETCHED = 0.01, 8, 100
 class _Guide(NamedTuple):
     """A redescending fit opens with bisquare steps, which make Yohai's MM-estimate of a start."""
 
-    is_on: Array
-    most_steps: Array
+    is_on: Any
+    most_steps: Any
     scale: Array  # the start's, below which those steps do not go
 
 
