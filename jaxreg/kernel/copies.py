@@ -20,7 +20,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import pad_rows
+from jaxreg._numerics.indexing import arange, pad_rows
 from jaxreg._numerics.inputs import is_on_host
 from jaxreg._numerics.sharding import SPLIT, Peers
 from jaxreg.kernel import shards
@@ -33,6 +33,7 @@ _FEWEST_CELLS, _CELLS_PER_ROW = 1024, 8
 _WIDTHS = 2.0 ** np.arange(8)  # of the cells that are tried, in those of the finest grid
 _MOST_NEAR_COPIES = 16
 _KEYS_PER_EXCHANGE = 1 << 16
+_MOST_COMPARED = 512
 
 
 def marked(smoother: Smoother) -> Smoother:
@@ -96,6 +97,8 @@ class _Rows(NamedTuple):
         xp, peers, n = self.xp, self.peers, len(keys)
         last = np.iinfo(keys.dtype).max
         keys = xp.where(self.used, xp.minimum(keys, last - 1), last)
+        if xp is jnp and n <= _MOST_COMPARED and not peers.exist:
+            return _by_comparing(keys, xp.minimum(wanted, last - 1)[:, None])
         order = xp.argsort(keys)
         ascending = xp.append(keys[order], xp.full(1, last, keys.dtype))
 
@@ -133,6 +136,16 @@ class _Rows(NamedTuple):
         if self.xp is np:
             return jax.tree.map(lambda *results: np.stack(results), *map(function, values))
         return lax.map(function, values)
+
+
+def _by_comparing(keys: Array, wanted: Array) -> _Matches:
+    """Every key with every (rows, 1) wanted one. For a few, this compiles faster than sorting."""
+    n, last = len(keys), np.iinfo(keys.dtype).max
+    return _Matches(
+        jnp.sum(keys == wanted, axis=1, dtype=jnp.int32),
+        jnp.where(keys == wanted, arange(n), n).min(axis=1),
+        jnp.where(keys > wanted, keys, last).min(axis=1),
+    )
 
 
 def _find(rows: _Rows, columns: Any, y: Any) -> Copies | None:

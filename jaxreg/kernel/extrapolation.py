@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreg.kernel.bookkeeping import namespace
 from jaxreg.kernel.polynomial import quadratic_form
 from jaxreg.kernel.table import Table
 
@@ -32,11 +33,12 @@ class Restraint(NamedTuple):
 
         The precision is rounded to a power of two, so that like the search it has no gradient.
         """
-        weights = table.weights * table.trust
-        y = jnp.where(weights > 0, table.y - jnp.average(table.y, weights=weights), 0)
-        most_variance = jnp.maximum(jnp.average((y / error) ** 2, weights=weights) / 4, 1)
-        precision = 2 ** -jnp.round(jnp.log2(most_variance))
-        return Restraint(jnp.where(precision > 0, precision, 0), most_copies)
+        xp, weights = namespace(table.y), table.weights * table.trust
+        shares = weights / weights.sum()
+        y = xp.where(weights > 0, table.y - xp.sum(shares * table.y), 0)
+        most_variance = xp.maximum(xp.sum(shares * (y / error) ** 2) / 4, 1)
+        precision = 2 ** -xp.round(xp.log2(most_variance))
+        return Restraint(xp.where(precision > 0, precision, 0), most_copies)
 
     def may_apply(self, leverage: Array, total_weight: Array, peak: Array) -> Array:
         """A test that needs no further sums, per query.

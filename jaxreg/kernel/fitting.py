@@ -6,35 +6,41 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import (
     as_float,
+    as_host_float,
     as_training_data,
     check_choice,
     in_one_dtype,
     is_traced,
+    without_gradient,
 )
-from jaxreg._numerics.medians import lowest_reaching
-from jaxreg._numerics.precision import binary_scale, weighted_deviation
 from jaxreg._numerics.sharding import mesh_of
-from jaxreg._numerics.status import Status, data_status, first_failure, flag
+from jaxreg._numerics.status import Status, data_status
 from jaxreg._numerics.tracing import check_computed_indices
-from jaxreg.kernel import bandwidths, copies, distances, kernels, polynomial, robustness, shards
+from jaxreg.kernel import (
+    bandwidths,
+    copies,
+    distances,
+    kernels,
+    polynomial,
+    robustness,
+    shards,
+    summaries,
+)
 from jaxreg.kernel import table as tables
+from jaxreg.kernel.bookkeeping import as_jax, bookkeeping, is_eager, namespace
 from jaxreg.kernel.distances import Metric, Norm
 from jaxreg.kernel.extrapolation import Restraint
-from jaxreg.kernel.kernels import Kernel
-from jaxreg.kernel.local import Smoother, evaluate
+from jaxreg.kernel.local import Smoother
 from jaxreg.kernel.model import KernelFit
 from jaxreg.kernel.neighbours import Window
 from jaxreg.kernel.residuals import Evaluate
 from jaxreg.kernel.robustness import Robustness
+from jaxreg.kernel.slabs import evaluate
 from jaxreg.kernel.table import Table
 
 MOST_TERMS = 256
@@ -93,7 +99,7 @@ def fit(
         window, is_valid = _neighbour_window(table, metric, n_neighbors)
         smoother = Smoother(table, window._replace(metric=metric), kernel, free, degree)
     else:
-        bandwidth = as_float(1.0 if is_chosen else bandwidth, "bandwidth").astype(dtype)
+        bandwidth = _as_bandwidth(1.0 if is_chosen else bandwidth, dtype)
         if bandwidth.shape not in ((), (p,)):
             raise ValueError(
                 f"bandwidth has shape {bandwidth.shape}. Give a number, or one for each of {p} "
@@ -137,7 +143,7 @@ def loess(
     """
     how = _robustness("bisquare", robust_iterations, leave_out=False)
     table, status = _table(X, y, weights, degree)
-    window, is_valid = _span_window(table, span, bool(normalize) and table.X.shape[1] > 1)
+    window, is_valid = _span_window(table, span, normalize=bool(normalize) and table.X.shape[1] > 1)
     smoother = Smoother(table, window, kernels.tricube, Restraint.none(table.y.dtype), degree)
     smoother, status = _checked(smoother, status, is_valid)
     return _finished(smoother, None, how, status, run)
@@ -167,7 +173,7 @@ def _check_indices(metric: distances.OwnMetric, X: Any, y: Any, weights: Any) ->
 def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:
     if not isinstance(degree, Integral) or degree not in (0, 1, 2):
         raise ValueError(f"degree={degree!r} is invalid. Give 0, 1 or 2.")
-    X, y, weights = as_training_data(X, y, weights)
+    X, y, weights = _as_data(X, y, weights)
     if (n_terms := polynomial.n_terms(X.shape[1], int(degree))) > MOST_TERMS:
         raise ValueError(
             f"A polynomial of degree {degree} in {X.shape[1]} columns has {n_terms:,} terms, and "
@@ -175,24 +181,62 @@ def _table(X: Any, y: Any, weights: Any, degree: Any) -> tuple[Table, Array]:
         )
     data = in_one_dtype(X, y, weights)
     build = tables.build if mesh_of(X) is None else shards.build
-    return build(data[0], data[1], data[2], int(degree)), data_status(data[1], data[2], data[0])
+    return build(data[0], data[1], data[2], int(degree)), _data_status(*data)
 
 
-@compiled
-def _is_positive(bandwidth: Array) -> Array:
-    return jnp.all((bandwidth > 0) & jnp.isfinite(bandwidth))
+def _as_data(X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """`as_training_data`, except that an eager call's NumPy arrays stay in NumPy."""
+    given = (X, y) if weights is None else (X, y, weights)
+    is_plain = all(type(values) is np.ndarray for values in given) and is_eager()
+    if not (is_plain and X.ndim == 2 and X.size and {a.shape for a in given[1:]} == {X.shape[:1]}):
+        return as_training_data(X, y, weights)
+    X, y = as_host_float(X, "X"), as_host_float(y, "y").copy()  # The table keeps y and the weights.
+    weights = np.ones_like(y) if weights is None else as_host_float(weights, "weights")
+    return X, y, weights.astype(y.dtype)
+
+
+def _data_status(X: Array, y: Array, weights: Array) -> Any:
+    """The program that names a fault is compiled only for data that may have one."""
+    if is_eager(X, y, weights):
+        is_finite, host_weights = (
+            (np.isfinite(np.asarray(a)).all() for a in (X, y, weights)),
+            np.asarray(weights),
+        )
+        if all(is_finite) and host_weights.min() >= 0 and host_weights.any():
+            return np.int32(Status.OK)
+    return data_status(y, weights, X)
+
+
+def _as_bandwidth(given: Any, dtype: Any) -> Any:
+    is_placed = isinstance(given, Array) or is_traced(given)
+    return (as_float if is_placed else as_host_float)(given, "bandwidth").astype(dtype)
+
+
+@bookkeeping
+def _is_positive(values: Array) -> Array:
+    return ((values > 0) & (values < np.inf)).all()
 
 
 def _checked(smoother: Smoother, status: Array, is_valid: Array) -> tuple[Smoother, Array]:
-    level, status = _blanked(smoother.table.level, smoother.kernel, status, is_valid)
+    level = smoother.table.level
+    level, status = _blanked(
+        level, status, is_valid, kernels.is_valid(smoother.kernel, level.dtype)
+    )
     return replace(smoother, table=replace(smoother.table, level=level)), status
 
 
-@compiled
-def _blanked(level: Array, kernel: Kernel, status: Array, is_valid: Array) -> tuple[Array, Array]:
-    is_valid &= kernels.is_valid(kernel, level.dtype)
-    status = first_failure(status, flag(~is_valid, Status.INVALID_SETTING))
-    return jnp.where(status == Status.OK, level, jnp.nan), status
+@bookkeeping
+def _blanked(level: Array, status: Array, is_valid: Any, has_kernel: Any) -> tuple[Array, Array]:
+    xp = namespace(level)
+    status = _first_failure(
+        status, xp.where(is_valid & has_kernel, 0, Status.INVALID_SETTING.value)
+    )
+    return xp.where(status == Status.OK.value, level, xp.nan), status
+
+
+@bookkeeping
+def _first_failure(status: Array, later: Any) -> Array:
+    return namespace(status).where(status == Status.OK.value, later, status).astype(np.int32)
 
 
 def _may_be_valid(status: Array) -> bool:
@@ -205,44 +249,46 @@ def _finished(
     n_iter: Any = 0
     if how and _may_be_valid(status):
         smoother, n_iter, settling = robustness.reweight(smoother, how, run)
-        status = jnp.where(status == Status.OK, settling, status).astype(jnp.int32)
-    return KernelFit(smoother, bandwidth, jnp.asarray(n_iter, jnp.int32), status)
+        status = _first_failure(status, settling)
+    n_iter = np.int32(n_iter) if isinstance(n_iter, int) else n_iter
+    return KernelFit(smoother, *as_jax((bandwidth, n_iter, status)))
 
 
-@compiled
+@bookkeeping
 def _neighbour_window(table: Table, metric: Metric, n_neighbors: Any) -> tuple[Window, Array]:
-    one, k = jnp.ones_like(table.level), jnp.asarray(n_neighbors)
-    unit = binary_scale(table.spread) if isinstance(metric, Norm) else one
-    window = Window(metric, jnp.ones_like(table.spread) / unit, one, k.astype(jnp.int32))
+    xp = namespace(table.y)
+    one, k = xp.ones_like(table.level), xp.asarray(n_neighbors)
+    unit = summaries.binary_scale(table.spread) if isinstance(metric, Norm) else one
+    window = Window(metric, xp.ones_like(table.spread) / unit, one, k.astype(np.int32))
     return window, (k >= 1) & (k <= table.n_rows.sum()) & (k % 1 == 0)
 
 
-@partial(compiled, static="normalize")
+@partial(bookkeeping, static="normalize")
 def _span_window(table: Table, span: Any, normalize: bool) -> tuple[Window, Array]:
-    span, n = jnp.asarray(span, table.y.dtype), table.n_rows.sum()
-    k = jnp.clip(jnp.floor(lax.stop_gradient(span) * n + 1e-5), jnp.minimum(2, n), n)
+    xp, dtype, count = namespace(table.y), table.y.dtype, table.n_rows.sum()
+    span, n = xp.asarray(span, dtype), count.astype(dtype)
+    k = xp.clip(xp.floor(without_gradient(span) * n + 1e-5), xp.minimum(2, n), n)
     window, _ = _neighbour_window(table, distances.euclidean, k)
     if normalize:
-        counts = (table.weights > 0).astype(span.dtype)
-        deviation = jax.vmap(_trimmed_deviation, (1, None, None))(table.rows, counts, (n + 9) // 10)
+        deviation = _trimmed_deviations(table.rows.T.copy(), table.weights > 0, (count + 9) // 10)
         # R refuses a column whose middle is constant. Here its range stands in.
-        window = window._replace(stretch=1 / jnp.where(deviation > 0, deviation, table.spread))
-    return window._replace(radius=jnp.sqrt(jnp.maximum(span, 1))), _is_positive(span)
+        window = window._replace(stretch=1 / xp.where(deviation > 0, deviation, table.spread))
+    return window._replace(radius=xp.sqrt(xp.maximum(span, 1))), _is_positive(span)
 
 
-def _trimmed_deviation(values: Array, counts: Array, n_cut: Array) -> Array:
+def _trimmed_deviations(columns: Array, used: Array, n_cut: Array) -> Array:
     """Without the `n_cut` least and greatest. Rows tied at either end share what is left."""
-    fixed, n_rows = lax.stop_gradient(values), counts.sum()
-    above_least = jnp.where(counts > 0, fixed - jnp.where(counts > 0, fixed, jnp.inf).min(), 0)
+    xp, dtype, fixed = namespace(columns), columns.dtype, without_gradient(columns)
+    above_least = xp.where(used, fixed - xp.where(used, fixed, xp.inf).min(1, keepdims=True), 0)
 
     def among_first(count: Array) -> Array:
-        last = lowest_reaching(above_least, counts, count)
-        before, tied = counts * (above_least < last), counts * (above_least == last)
-        return before + tied * (count - before.sum()) / jnp.maximum(tied.sum(), 1)
+        last = summaries.nth_least(above_least, used, count)[:, None]
+        before, tied = used & (above_least < last), used & (above_least == last)
+        n_before, n_tied = (rows.sum(axis=1, keepdims=True, dtype=dtype) for rows in (before, tied))
+        return before + tied * ((count.astype(dtype) - n_before) / xp.maximum(n_tied, 1))
 
-    ends = jax.vmap(among_first)(jnp.stack([n_rows - n_cut, n_cut]).astype(values.dtype))
-    kept = jnp.maximum(ends[0] - ends[1], 0)
-    varies = weighted_deviation(fixed, kept) > 0
+    kept = xp.maximum(among_first(used.sum() - n_cut) - among_first(n_cut), 0)
+    varies = summaries.deviation(fixed, kept) > 0
     # A constant has no deviation to differentiate.
-    safe = jnp.where(varies, values, arange(len(values))), jnp.where(varies, kept, 1)
-    return varies * weighted_deviation(*safe)
+    columns = xp.where(varies[:, None], columns, xp.arange(len(used), dtype=dtype))
+    return varies * summaries.deviation(columns, xp.where(varies[:, None], kept, 1))

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import compiled
 from jaxreg._numerics.precision import sum_tolerance
 from jaxreg._numerics.records import static
 from jaxreg._numerics.tracing import Traced, trace
@@ -18,6 +21,7 @@ class Kernel(Choice):
 
     # The least useful bandwidth, in gaps between neighbouring values.
     fewest_gaps: ClassVar[float] = 0.3
+    can_be_empty: ClassVar[bool] = True  # whether `relative` may give no row a weight
 
     def __call__(self, u: Any) -> Array:
         return self.of_square(jnp.square(1.0 * u))
@@ -41,6 +45,8 @@ class Kernel(Choice):
 
 class Gaussian(Kernel):
     """exp(-u^2 / 2)."""
+
+    can_be_empty: ClassVar[bool] = False
 
     def of_square(self, s: Array) -> Array:
         return jnp.exp(-0.5 * s)
@@ -108,7 +114,13 @@ def as_kernel(kernel: Callable[[Array], Array], dtype: Any) -> Kernel:
     return OwnKernel(trace(kernel, ((),), dtype, "The kernel must map one number to its weight"))
 
 
-def is_valid(kernel: Kernel, dtype: Any) -> Array:
+def is_valid(kernel: Kernel, dtype: Any) -> Any:
+    """Whether it is positive at 0, and finite and not negative beyond."""
+    return _has_valid_weights(kernel, np.dtype(dtype)) if isinstance(kernel, OwnKernel) else True
+
+
+@partial(compiled, static="dtype")
+def _has_valid_weights(kernel: Kernel, dtype: Any) -> Array:
     weights = kernel(jnp.linspace(0, 8, 65, dtype=dtype))
     return (weights[0] > 0) & jnp.all((weights >= 0) & jnp.isfinite(weights))
 

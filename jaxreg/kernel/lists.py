@@ -4,34 +4,30 @@ A window of few neighbours is far smaller than a tile, so tiles would weigh most
 """
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import arange, round_up, take
-from jaxreg._numerics.inputs import is_on_host
-from jaxreg.kernel import local
+from jaxreg.kernel import alone, stages
 from jaxreg.kernel.distances import Manhattan, Norm
 from jaxreg.kernel.kernels import Compact
-from jaxreg.kernel.local import Block, Local, Smoother
-from jaxreg.kernel.residuals import Evaluate
-from jaxreg.kernel.table import Copies, Tile
+from jaxreg.kernel.local import N_RESULTS, Block, Smoother
+from jaxreg.kernel.table import Tile
 
-_MOST_NEIGHBOURS, _QUERIES_PER_STEP = 126, 128
+_MOST_NEIGHBOURS, _QUERIES_PER_STEP = 126, 32
 
 
 def can_list(smoother: Smoother) -> bool:
+    """Whether lists serve a smoother on the host. A short table is as quick without them."""
     window, table = smoother.window, smoother.table
     return (
         window.n_neighbors is not None
+        and not table.is_short
         and isinstance(smoother.kernel, Compact)
         and isinstance(window.metric, Norm)
-        and is_on_host(smoother)
-        and np.ndim(table.n_rows) == 0
         and bool(np.isfinite(np.asarray(table.level)))
         and int(window.n_neighbors) <= _MOST_NEIGHBOURS
     )
@@ -55,55 +51,51 @@ class Lists:
         with np.errstate(over="ignore"):
             return (points - self._centre) * self._stretch
 
-    def evaluate(
-        self, otherwise: Evaluate, smoother: Smoother, queries: Any, own: Any, with_variance: bool
-    ) -> Local:
-        """Queries that their lists do not settle go to `otherwise`."""
-        points = self._placed(np.asarray(queries))
-        is_real = np.isfinite(points).all(axis=1)
+    def evaluate(self, smoother: Smoother, queries: Block, with_variance: bool) -> np.ndarray:
+        """As `stages.in_stages`, which takes the queries that their lists do not settle."""
+        points = self._placed(np.asarray(queries.pulled_in).T)
+        n, is_near = len(points), np.isfinite(points).all(axis=1)
         # One more shows that no other row is tied, and each row that is left out takes another.
-        n_left_out = min(int(own.n_copies[is_real].max(initial=0)), _MOST_NEIGHBOURS)
-        length = self._n_neighbors + 1 + n_left_out
+        length = self._n_neighbors + 1 + min(int(queries.own.n_copies.max()), _MOST_NEIGHBOURS)
         width = round_up(max(self._n_neighbors + 2, length, 16), 2)
-        listed = np.full((len(points), width), self._tree.n, np.int32)
-        listed[is_real, :length] = self._tree.query(points[is_real], length, p=self._power)[1]
-        found, flags = _from_lists(smoother, queries, own, listed, with_variance=with_variance)
-        if not (again := np.asarray(flags)).any():
-            return found
-        rest = otherwise(smoother, np.where(again[:, None], queries, np.nan), own, with_variance)
-        return jax.tree.map(
-            lambda a, b: np.where(again, np.asarray(a).T, np.asarray(b).T).T, rest, found
-        )
+        listed = np.full((width, n), self._tree.n, np.int32)
+        listed[:length, is_near] = self._tree.query(points[is_near], length, p=self._power)[1].T
+        filled = stages.filled_up((queries, listed), stages.slab_size(smoother))
+        found = _from_lists(smoother, *filled, np.int32(n), with_variance=with_variance)
+        found = stages.read(found, n)
+        if len(rest := np.flatnonzero(found[-1] == 0)):
+            others = jax.tree.map(lambda a: a[..., rest], queries)
+            found[:-1, rest] = stages.in_stages(smoother, others, with_variance)
+        return found[:-1]
 
 
-@partial(compiled, static="with_variance", options=ONE_CORE)
+@partial(stages.stage, static="with_variance")
 def _from_lists(
-    smoother: Smoother, queries: Array, own: Any, listed: Array, with_variance: bool
-) -> tuple[Local, Array]:
-    """Lists ascend in distance, and are filled up with the number of rows."""
+    smoother: Smoother, queries: Block, listed: Array, count: Array, with_variance: bool
+) -> Array:
+    """The `packed` results, and below them whether each list held its query's whole window.
+
+    The (places, queries) lists ascend in distance, and are filled up with the number of rows.
+    """
     table, window, size = smoother.table, smoother.window, smoother.table.X.shape[2]
 
-    def of_query(item: tuple[Array, Copies, Array]) -> tuple[Array, Array]:
-        point, own, place = item[0][:, None], Copies(*(a[None] for a in item[1])), item[2]
-        is_row = place < table.n_rows
-        n_listed, place = is_row.sum(), jnp.where(is_row, place, 0)
-        X = take(table.X, (place // size, slice(None), place % size)).T
+    def of_block(item: tuple[Block, Array]) -> Array:
+        block, place = item[0], item[1].T
+        is_row, position = place < table.n_rows, arange(place.shape[1])
+        n_listed, place = is_row.sum(axis=1, dtype=jnp.int32), jnp.where(is_row, place, 0)
+        X = take(table.X, (place // size, slice(None), place % size)).transpose(2, 0, 1)
         values = (take(a.ravel(), place) * is_row for a in table.tiles[1:6])
-        tile = Tile(X, *values, place)  # type: ignore[call-arg]
-        squares, k = (
-            window.squares(X, point),
-            jnp.minimum(window.n_neighbors + own.n_copies, n_listed),
-        )
-        radius = window.reaching(jnp.where(arange(len(place))[:, None] < k, squares, 0).max(axis=0))
-        block = Block(point, local.pull_in(table, window, point), radius, own)
-        found, is_sound = local.fit_together(
-            smoother, block, with_variance, partial(local.of_tile, tile)
-        )
-        last_weight = smoother.kernel.of_square(squares[n_listed - 1] * (1 / radius))
-        is_complete = (n_listed == table.n_rows) | ((last_weight == 0) & (n_listed > k))
-        return found[:, 0], (is_sound & is_complete)[0]
+        rows = Tile(X, *values, place)  # type: ignore[call-arg]
+        squares = jax.vmap(window.squares, 1)(X, block.pulled_in[..., None])[..., 0]
+        k = jnp.minimum(window.n_neighbors + block.own.n_copies, n_listed)
+        radii = window.reaching(jnp.where(position < k[:, None], squares, 0).max(axis=1))
+        block = block._replace(squared_radius=radii)
+        found, weights = alone.fit_to_rows(smoother, block, rows, squares, with_variance)
+        # The last row shows that the window has ended, if the list has another that counts.
+        has_ended = jnp.any((position == n_listed[:, None] - 1) & (weights == 0), axis=1)
+        has_ended &= jnp.any((rows.weight > 0) & (rows.label != block.own.label[:, None]), axis=1)
+        is_complete = (n_listed == table.n_rows) | (has_ended & (n_listed > k))
+        return jnp.concatenate([found, is_complete[None]], dtype=found.dtype)
 
-    is_real = jnp.isfinite(queries).all(axis=1)
-    items = jnp.where(is_real[:, None], queries, 0), own, listed
-    found, is_settled = lax.map(of_query, items, batch_size=min(_QUERIES_PER_STEP, len(queries)))
-    return local.as_local(smoother, jnp.where(is_real, found.T, 0), is_real), is_real & ~is_settled
+    n_results = N_RESULTS + len(queries.points) + 1
+    return stages.by_blocks(of_block, (queries, listed), count, _QUERIES_PER_STEP, n_results)

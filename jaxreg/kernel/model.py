@@ -2,21 +2,21 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.inputs import as_queries, is_on_host, is_traced
-from jaxreg._numerics.medians import NORMAL_MAD, is_collapsed, median, median_magnitude
-from jaxreg._numerics.precision import root_mean_square
+from jaxreg._numerics.inputs import as_queries, is_traced, without_gradient
+from jaxreg._numerics.medians import NORMAL_MAD, is_collapsed
 from jaxreg._numerics.records import Record
 from jaxreg._numerics.status import Status
 from jaxreg.kernel import copies, shards
-from jaxreg.kernel.lists import Lists, can_list
-from jaxreg.kernel.local import Local, Smoother, evaluate
+from jaxreg.kernel import table as tables
+from jaxreg.kernel.bookkeeping import as_jax, bookkeeping, in_numpy_if_eager, is_eager, namespace
+from jaxreg.kernel.local import Local, Smoother
 from jaxreg.kernel.residuals import Evaluate, at_rows, in_data_order, residuals
-from jaxreg.kernel.table import Copies, Table
+from jaxreg.kernel.slabs import evaluate
+from jaxreg.kernel.summaries import median, median_magnitude, root_mean_square
+from jaxreg.kernel.table import Table
 
 
 class Noise(Record):
@@ -41,19 +41,20 @@ class KernelFit(Record):
     def local(self, X: Any, *, with_variance: bool = False) -> Local:
         """Each query's value and slope, and whether its fit had to fall back."""
         rows = self.smoother.table.X
-        X = as_queries(X, rows.shape[1]).astype(rows.dtype)
+        X = as_queries(X, rows.shape[1])
         smoother = self._with_copies() if with_variance else self._usable()
-        if len(X) and is_on_host(X) and can_list(smoother):
-            own = Copies.none(len(X))
-            found = Lists(smoother).evaluate(_in_any_order, smoother, X, own, with_variance)
-            found = jax.tree.map(jnp.asarray, found)
+        if len(X) and is_eager(smoother, X):
+            queries = np.asarray(X).astype(rows.dtype, copy=False)
+            order = tables.spatial_order(queries, np.isfinite(queries).all(axis=1))
+            found = evaluate(smoother, queries[order], None, with_variance)
+            found = as_jax(Local(*(tables.in_data_order(order, values) for values in found)))
         else:
-            found = shards.in_any_order(smoother, X, with_variance)
+            found = shards.in_any_order(smoother, X.astype(rows.dtype), with_variance)
         return found._replace(value=self._guarded(found.value), slope=self._guarded(found.slope))
 
     def _guarded(self, values: Array) -> Array:
         if not is_traced(values):
-            return values
+            return as_jax(values)
         from jaxreg._numerics.implicit import differentiable_if  # It is slow to import.
 
         return differentiable_if(values, self.status == Status.OK)
@@ -71,7 +72,7 @@ class KernelFit(Record):
     def robust_weights(self) -> Array:
         """The factor on each row's weight: 1 for a row that fits, down to 0 for an outlier."""
         smoother = self._usable()
-        return in_data_order(smoother.table, smoother.table.trust)
+        return as_jax(in_data_order(smoother.table, smoother.table.trust))
 
     def loo_predictions(self, run: Evaluate = evaluate) -> Array:
         """Each row's value with that row and its copies left out; NaN for a row of weight 0."""
@@ -88,44 +89,42 @@ class KernelFit(Record):
 
         It is NaN if the fit passes through every row, or a robust one through most of them.
         """
-        fixed = lax.stop_gradient(self._with_copies())
-        return _noise(fixed.table, at_rows(fixed, run, False, with_variance=True), self.n_iter > 0)
+        fixed = without_gradient(self._with_copies())
+        found = at_rows(fixed, run, False, with_variance=True)
+        return as_jax(_noise(fixed.table, found, self.n_iter))
 
     def standard_error(self, found: Local, noise: Noise) -> Any:
         """Of the values in `local(X, with_variance=True)`."""
-        return noise.sigma * (found.variance * self.smoother.table.mean_weight) ** 0.5
+        # A fit and its loaded copy then add up their weights in the same library.
+        table = in_numpy_if_eager(self.smoother.table)
+        return noise.sigma * (found.variance * table.mean_weight) ** 0.5
 
 
-def _in_any_order(smoother: Smoother, X: Any, own: Any, with_variance: bool) -> Local:
-    return shards.in_any_order(smoother, X, with_variance)
-
-
-@compiled
+@bookkeeping
 def _mean_square(table: Table, fitted: Array) -> Array:
-    return jnp.average(residuals(table, fitted) ** 2, weights=table.weights) + 0 * table.level
+    squares = table.weights * residuals(table, fitted) ** 2
+    return squares.sum() / table.weights.sum() + 0 * table.level
 
 
-@compiled
-def _noise(table: Table, found: Local, is_robust: Any) -> Noise:
-    used = table.weights > 0
-    counts, scaled = used.astype(table.y.dtype), residuals(table, found.value) * table.weights**0.5
-    leverage = jnp.where(used & (table.trust > 0), found.leverage * table.weights * table.trust, 0)
-    own_share = leverage * table.copies.n_copies
-    df_resid = jnp.sum(jnp.where(used, 1 - 2 * own_share + table.weights * found.variance, 0))
-    by_median, by_mean = (
-        median_magnitude(scaled, counts) / NORMAL_MAD,
-        root_mean_square(scaled, counts),
-    )
-    y_spread = median_magnitude(table.y - median(table.y, counts), counts)
+@bookkeeping
+def _noise(table: Table, found: Local, n_robust_passes: Any) -> Noise:
+    xp, used, dtype = namespace(table.y), table.weights > 0, table.y.dtype
+    counts, scaled = used.astype(dtype), residuals(table, found.value) * table.weights**0.5
+    leverage = xp.where(used & (table.trust > 0), found.leverage * table.weights * table.trust, 0)
+    own_share = leverage * table.copies.n_copies.astype(dtype)
+    df_resid = xp.sum(xp.where(used, 1 - 2 * own_share + table.weights * found.variance, 0))
+    by_median = median_magnitude(scaled, used) / NORMAL_MAD
+    by_mean = root_mean_square(scaled, counts)
+    y_spread = median_magnitude(table.y - median(table.y, used), used)
     has_collapsed = is_collapsed(
         by_median / table.mean_weight**0.5,
         y_spread,
-        jnp.abs(table.level),
+        abs(table.level),
         by_mean / table.mean_weight**0.5,
         y_spread == 0,  # which says that y is mostly one value
     )
-    size = jnp.where(is_robust, jnp.where(has_collapsed, jnp.nan, by_median), by_mean)
-    has_freedom = df_resid > jnp.finfo(size.dtype).eps ** 0.5 * counts.sum()
-    sigma = size * jnp.sqrt(counts.sum() / (df_resid * table.mean_weight))
+    size = xp.where(n_robust_passes > 0, xp.where(has_collapsed, xp.nan, by_median), by_mean)
+    has_freedom = df_resid > np.finfo(dtype).eps ** 0.5 * counts.sum()
+    sigma = size * xp.sqrt(counts.sum() / (df_resid * table.mean_weight))
     df_resid *= table.n_observations / counts.sum()
-    return Noise(jnp.where(has_freedom, sigma, jnp.nan), leverage.sum(), df_resid)
+    return Noise(xp.where(has_freedom, sigma, xp.nan), leverage.sum(), df_resid)

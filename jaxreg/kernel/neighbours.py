@@ -3,9 +3,12 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics import tiles
 from jaxreg._numerics.algebra import column_sums
+from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.indexing import take
 from jaxreg._numerics.medians import lowest_reaching
 from jaxreg._numerics.precision import sum_tolerance
@@ -14,6 +17,7 @@ from jaxreg.kernel.sparse_sums import fold_over, sum_over
 from jaxreg.kernel.table import Table, Tile
 
 _PLAIN_PASSES, _MOST_PASSES = 24, 200
+_MOST_HELD_ROWS = 8192
 
 
 class Window(NamedTuple):
@@ -27,6 +31,12 @@ class Window(NamedTuple):
 
     def squares(self, rows: Array, queries: Array) -> Array:
         return self.metric.squares(rows, queries, self.stretch)
+
+    def squares_by_query(self, rows: Array, queries: Array) -> Array:
+        """The same as (queries, rows) values, for which sums over rows are quicker on a CPU."""
+        if isinstance(self.metric, Norm) and not tiles.for_backend().is_parallel:
+            return self.squares(queries, rows)
+        return self.squares(rows, queries).T
 
     def reaching(self, squares: Array) -> Array:
         """The squared radii, from the squared distances to the last neighbour."""
@@ -45,15 +55,31 @@ class Window(NamedTuple):
         return lax.stop_gradient((near, jnp.minimum(far * (1 + margin), jnp.finfo(far.dtype).max)))
 
 
-def squared_radii(table: Table, window: Window, queries: Array, n_left_out: Array) -> Array:
+def squared_radii(
+    table: Table, window: Window, queries: Array, n_left_out: Array, with_gradient: bool = True
+) -> Array:
     """For a (columns, queries) block. A query looks further by the rows that it leaves out."""
     if window.n_neighbors is None:
         return jnp.broadcast_to(window.radius**2, n_left_out.shape)
     n_rows = jnp.maximum(table.peers.sum(table.n_rows), 1)
     k = jnp.clip(window.n_neighbors + n_left_out, 1, n_rows)
-    is_sorted = len(queries) == 1 and isinstance(window.metric, Norm) and not table.peers.exist
-    squares = (_along_a_line if is_sorted else _by_counting)(table, window, queries, k)
-    return window.reaching(squares)
+    if is_on_a_line(table, window):
+        return window.reaching(_along_a_line(table, window, queries, k))
+    search = _by_bisection if can_hold_distances(table) else _by_interpolation
+    found = search(*lax.stop_gradient((table, window, queries)), k)
+    return window.reaching(
+        _with_gradient(table, window, queries, found) if with_gradient else found
+    )
+
+
+def can_hold_distances(table: Table) -> bool:
+    """Whether measuring every row once is about as quick as searching the nearest tiles."""
+    return table.length <= _MOST_HELD_ROWS and not table.peers.exist
+
+
+def is_on_a_line(table: Table, window: Window) -> bool:
+    """Whether the rows are sorted by all that distances depend on."""
+    return table.X.shape[1] == 1 and isinstance(window.metric, Norm) and not table.peers.exist
 
 
 def _along_a_line(table: Table, window: Window, queries: Array, k: Array) -> Array:
@@ -73,6 +99,31 @@ def _along_a_line(table: Table, window: Window, queries: Array, k: Array) -> Arr
     return (reach * window.stretch[0]) ** 2
 
 
+def _by_bisection(table: Table, window: Window, queries: Array, k: Array) -> Array:
+    """Hold the distances to all rows, and halve a range until k of them lie up to its end.
+
+    Floats that are not negative order like their bits, so ties end the halving too.
+    """
+    rows, integer = table.whole, np.dtype(f"int{8 * queries.dtype.itemsize}")
+    squares = jnp.where(
+        rows.place < table.n_rows, window.squares_by_query(rows.X, queries), jnp.inf
+    )
+    bits = materialize(lax.bitcast_convert_type(squares, integer))
+
+    def halve(ends: Array) -> Array:
+        low, high = ends
+        middle = low + ((high - low + 1) >> 1)
+        count = jnp.sum(bits <= middle[:, None], axis=1, dtype=integer)
+        low = jnp.where(count < k, middle, jnp.where(count == k, middle - 1, low))
+        return jnp.stack([low, jnp.where(count < k, high, middle)])
+
+    widest = np.array([[-1], [np.array(np.inf, queries.dtype).view(integer)]], integer)
+    start = jnp.broadcast_to(widest, (2, len(k)))
+    high = lax.while_loop(lambda ends: jnp.any(ends[1] - ends[0] > 1), halve, start)[1]
+    last = jnp.where(bits <= high[:, None], bits, 0).max(axis=1)
+    return lax.bitcast_convert_type(last, queries.dtype)
+
+
 class _Bracket(NamedTuple):
     """The answer lies in [low, high]. So many rows lie below `low`, and up to `high`."""
 
@@ -84,19 +135,20 @@ class _Bracket(NamedTuple):
     is_final: Array
 
 
-def _by_counting(table: Table, window: Window, queries: Array, k: Array) -> Array:
-    near, far = window.bounds(table, queries)
-    found = _search(*lax.stop_gradient((table, window, queries)), k, near, far)
+def _with_gradient(table: Table, window: Window, queries: Array, found: Array) -> Array:
+    """The squared distances that were `found`, with the mean gradient of the rows there."""
     shared = window, queries, found, table.n_rows
-    total, count = table.peers.sum(
-        sum_over(_at_the_edge, table.stacked, shared, near <= found.max())
-    )
+    if table.is_short:
+        total, count = _at_the_edge(table.whole, shared)
+    else:
+        needed = window.bounds(table, queries)[0] <= found.max()
+        total, count = table.peers.sum(sum_over(_at_the_edge, table.stacked, shared, needed))
     edge = total / jnp.maximum(count, 1)
     return found + (edge - lax.stop_gradient(edge))
 
 
 def _at_the_edge(tile: Tile, shared: tuple[Any, ...]) -> Array:
-    """The k-th neighbour's distance again, now with its gradient."""
+    """The sum and the number of the squared distances that equal the k-th neighbour's."""
     window, queries, found, n_rows = shared
     squares, counted = window.squares(tile.X, queries), (tile.place < n_rows).astype(found.dtype)
     is_edge = jnp.abs(squares - found) <= 16 * jnp.finfo(found.dtype).eps * found
@@ -105,14 +157,13 @@ def _at_the_edge(tile: Tile, shared: tuple[Any, ...]) -> Array:
     )
 
 
-def _search(
-    table: Table, window: Window, queries: Array, k: Array, near: Array, far: Array
-) -> Array:
+def _by_interpolation(table: Table, window: Window, queries: Array, k: Array) -> Array:
     """Interpolate on counts, since XLA sorts slowly.
 
     Moving the ends onto rows settles ties, but costs several counts, so it is done last.
     """
     dtype, power = queries.dtype, min(len(queries), 4) / 2
+    near, far = window.bounds(table, queries)
 
     def unsettled(bracket: _Bracket) -> Array:
         return (bracket.low < bracket.high) & (bracket.n_within != k)

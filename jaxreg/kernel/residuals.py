@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg._numerics.compiling import ONE_CORE, compiled
-from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.sharding import SPLIT, WHOLE
 from jaxreg.kernel import shards
 from jaxreg.kernel import table as tables
+from jaxreg.kernel.bookkeeping import bookkeeping, namespace
 from jaxreg.kernel.local import Local, Smoother
 from jaxreg.kernel.table import Copies, Table
 
-# `local.evaluate`, or a stand-in that spreads the queries over threads.
+# `slabs.evaluate`, or a stand-in that spreads the queries over threads.
 Evaluate = Callable[..., Local]
 
 
@@ -26,10 +26,10 @@ def at_rows(
     """In tile order, and NaN for rows of weight 0. A row's copies are left out with it."""
     if shards.is_split(smoother.table):
         return _at_split_rows(smoother, leave_out, with_variance)
-    return run(smoother, *_own_rows(smoother.table, leave_out), with_variance=with_variance)
+    return run(smoother, *own_rows(smoother.table, leave_out), with_variance=with_variance)
 
 
-@partial(compiled, static="with_variance", options=ONE_CORE)
+@partial(compiled, static="with_variance", options=ONE_CORE, brief=0)
 def _at_split_rows(smoother: Smoother, leave_out: Any, with_variance: bool) -> Local:
     def of_part(table: Table, rest: Smoother, leave_out: Any) -> Local:
         return at_rows(replace(rest, table=table), shards.in_turn, leave_out, with_variance)
@@ -38,20 +38,22 @@ def _at_split_rows(smoother: Smoother, leave_out: Any, with_variance: bool) -> L
     return shards.on_parts(of_part, smoother.table, (WHOLE, WHOLE), SPLIT)(rest, leave_out)
 
 
-@compiled
-def _own_rows(table: Table, leave_out: Any) -> tuple[Array, Copies]:
-    place = arange(len(table.y))
-    queries = jnp.where((place < table.n_rows)[:, None], table.rows, jnp.nan)
+@bookkeeping
+def own_rows(table: Table, leave_out: Any) -> tuple[Array, Copies]:
+    """The rows as queries, and the copies that each of them leaves out."""
+    xp = namespace(table.y)
+    place = xp.arange(len(table.y), dtype=np.int32)
+    queries = xp.where((place < table.n_rows)[:, None], table.rows, xp.nan)
     label, count = table.copies
-    return queries, Copies(jnp.where(leave_out, label, -1), jnp.where(leave_out, count, 0))
+    return queries, Copies(xp.where(leave_out, label, -1), xp.where(leave_out, count, 0))
 
 
 def residuals(table: Table, fitted: Array) -> Array:
     """0 for rows of weight 0."""
-    return jnp.where(table.weights > 0, table.y - (fitted - table.level), 0)
+    return namespace(fitted).where(table.weights > 0, table.y - (fitted - table.level), 0)
 
 
-@compiled
+@bookkeeping
 def in_data_order(table: Table, values: Array) -> Array:
     def of_part(table: Table, values: Array) -> Array:
         return tables.in_data_order(table.order, values)

@@ -13,13 +13,17 @@ from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import ONE_CORE, compiled
 from jaxreg._numerics.indexing import pad_rows, round_up, take
 from jaxreg._numerics.sharding import SPLIT, WHOLE, Peers, mesh_of, on_shards
+from jaxreg.kernel import alone
 from jaxreg.kernel import table as tables
-from jaxreg.kernel.local import Local, Smoother, evaluate
+from jaxreg.kernel.evaluation import in_one_program
+from jaxreg.kernel.local import Local, Smoother
 from jaxreg.kernel.table import Table, spatial_order
 
 _COMMON: dict[str, Any] = {
     "level": WHOLE,
     "top_weight": WHOLE,
+    "box": WHOLE,
+    "spread": WHOLE,
     "idle": WHOLE,
     "peers": Peers(False),
 }
@@ -61,9 +65,13 @@ def build(X: Array, y: Array, weights: Array, degree: int) -> Table:
     return on_shards(of_shard, mesh_of(X), SPLIT, _PLACEMENT)(X, y, weights)
 
 
-@compiled
 def trusting(table: Table, trust: Array) -> Table:
     """The table with other robustness weights."""
+    return (_trusting_parts if is_split(table) else tables.trusting)(table, trust)
+
+
+@compiled
+def _trusting_parts(table: Table, trust: Array) -> Table:
     run = on_parts(lambda *part: _as_part(tables.trusting(*part)), table, [SPLIT], _PLACEMENT)
     return run(trust)
 
@@ -86,7 +94,7 @@ def joined(smoother: Smoother) -> Smoother:
 
 
 def in_turn(smoother: Smoother, queries: Array, own: Any, with_variance: bool) -> Local:
-    """`local.evaluate` on a part, at queries of its own. They visit the others in slabs."""
+    """`in_one_program` on a part, at queries of its own. They visit the others in slabs."""
     peers, sizes, n = smoother.table.peers, tiles.for_backend(), len(queries)
     size = max(sizes.kernel_slab // round_up(peers.size), sizes.kernel_queries)
     size = min(size, round_up(n))
@@ -94,7 +102,7 @@ def in_turn(smoother: Smoother, queries: Array, own: Any, with_variance: bool) -
 
     def of_slab(slab: tuple[Array, Any]) -> Local:
         queries, own = peers.joined(slab)
-        found = evaluate(smoother, queries, own, with_variance)
+        found = in_one_program(smoother, queries, own, with_variance)
         return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size), found)
 
     queries = pad_rows(queries, size, constant_values=jnp.nan)
@@ -106,18 +114,23 @@ def in_turn(smoother: Smoother, queries: Array, own: Any, with_variance: bool) -
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:n], found)
 
 
-@partial(compiled, static="with_variance", options=ONE_CORE)
+@partial(compiled, static="with_variance", options=ONE_CORE, brief=0)
 def in_any_order(smoother: Smoother, X: Array, with_variance: bool) -> Local:
-    """`local.evaluate` on a split table, on split queries, on both or on neither."""
+    """`in_one_program` on a split table, on split queries, on both or on neither."""
 
     def of_queries(run: Callable[..., Local], table: Table, rest: Smoother, X: Array) -> Local:
+        smoother = replace(rest, table=table)
+        if alone.suits_every_query(smoother, len(X)):  # Then no query depends on its neighbours.
+            return run(smoother, X, None, with_variance)
         order = spatial_order(lax.stop_gradient(X), jnp.isfinite(X).all(axis=1))
-        found = run(replace(rest, table=table), X[order], None, with_variance)
+        found = run(smoother, X[order], None, with_variance)
         return jax.tree.map(partial(tables.in_data_order, order), found)
 
     table, rest = smoother.table, replace(smoother, table=None)  # type: ignore[arg-type]
     if not is_split(table):
-        run = on_shards(partial(of_queries, evaluate), mesh_of(X), (WHOLE, WHOLE, SPLIT), SPLIT)
+        run = on_shards(
+            partial(of_queries, in_one_program), mesh_of(X), (WHOLE, WHOLE, SPLIT), SPLIT
+        )
         return run(table, rest, X)
-    run, placement = (evaluate, WHOLE) if mesh_of(X) is None else (in_turn, SPLIT)
+    run, placement = (in_one_program, WHOLE) if mesh_of(X) is None else (in_turn, SPLIT)
     return on_parts(partial(of_queries, run), table, (WHOLE, placement), placement)(rest, X)

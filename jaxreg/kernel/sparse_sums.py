@@ -9,23 +9,34 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxreg._numerics.indexing import take, true_positions
+from jaxreg._numerics.indexing import arange, true_positions
 from jaxreg._numerics.loops import in_any_lane
 
 Term = Callable[[Any, Any], Any]
+_MOST_SORTED = 32
 
 
 def fold_over(tiles: Any, needed: Array, step: Callable[[Any, Any], Any], state: Any) -> Any:
     """Fold `step(state, tile)` over the `needed` entries of stacked `tiles`."""
-    order, count = true_positions(needed)
+    order, count = _positions(needed)
 
     def visit(number: Array, state: Any) -> Any:
-        place = take(order, number)
-        return step(
-            state, jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, place, 0, False), tiles)
-        )
+        place = _entry(order, number)
+        return step(state, jax.tree.map(lambda a: _entry(a, place), tiles))
 
     return lax.fori_loop(jnp.int32(0), count, visit, state)
+
+
+def _positions(flags: Array) -> tuple[Array, Array]:
+    """As `true_positions`. Sorting a few takes as long, and compiles to far fewer kernels."""
+    if len(flags) > _MOST_SORTED:
+        return true_positions(flags)
+    keys = jnp.where(flags, arange(len(flags)), len(flags) - 1)
+    return lax.sort(keys, is_stable=False), flags.sum(dtype=jnp.int32)
+
+
+def _entry(values: Array, number: Array) -> Array:
+    return lax.dynamic_index_in_dim(values, number, 0, False, allow_negative_indices=False)
 
 
 def sum_over(term: Term, tiles: Any, shared: Any, needed: Array, may_matter: Any = False) -> Array:

@@ -12,17 +12,19 @@ from jax import Array, lax
 
 from jaxreg._numerics import tiles as tile_sizes
 from jaxreg._numerics.algebra import dot
-from jaxreg._numerics.chunks import added, reduce_chunks
+from jaxreg._numerics.chunks import added, chunk_rows, reduce_chunks
 from jaxreg._numerics.compiling import compiled
-from jaxreg._numerics.indexing import arange, ceil_divide, pad_rows, round_up, take
-from jaxreg._numerics.inputs import is_on_host
-from jaxreg._numerics.medians import median_magnitude
+from jaxreg._numerics.indexing import arange, ceil_divide, pad_rows, round_up
+from jaxreg._numerics.inputs import without_gradient
 from jaxreg._numerics.records import Record, static
 from jaxreg._numerics.sharding import Peers
-from jaxreg.kernel import polynomial
+from jaxreg.kernel import polynomial, summaries
+from jaxreg.kernel.bookkeeping import bookkeeping, namespace, take
 
 N_NODES = 16
-_FEWEST_TILES_TO_CONDENSE = 16
+_FEWEST_TILES_TO_CONDENSE = 17
+_MOST_SHORT_ROWS = 2048
+_WORTH_PLACING = 1 << 14  # values, which every call of a program would otherwise copy
 _FEWEST_SLABS = 3
 _MOST_PRODUCTS = 1 << 27  # of terms, in one tile
 
@@ -63,6 +65,8 @@ class Table(Record):
     n_rows: Array  # of positive weight
     low: Array  # (tiles, columns): the box around each tile's rows of positive weight
     high: Array
+    box: tuple[Array, Array]  # the same around all tiles, on all devices
+    spread: Array  # (columns,): its sides, or 1 where they are 0
     idle: Array  # polynomial terms that earlier ones explain on every row
     copies: Copies
     given: tuple[Array, Array]  # y and the weights in the data's order, unrounded, for saving
@@ -76,6 +80,22 @@ class Table(Record):
         return self.tiles._replace(X=self.X)
 
     @property
+    def length(self) -> int:
+        """The rows that it has room for."""
+        return len(self.X) * self.X.shape[2]
+
+    @property
+    def is_short(self) -> bool:
+        """Whether a block of queries can hold its distances to all rows, and so needs no tiles."""
+        return self.length <= _MOST_SHORT_ROWS and not self.peers.exist
+
+    @property
+    def whole(self) -> Tile:
+        """All rows as one tile."""
+        X = self.X.swapaxes(0, 1).reshape(self.X.shape[1], -1)
+        return jax.tree.map(jnp.ravel, self.tiles)._replace(X=X)  # type: ignore[no-any-return]
+
+    @property
     def rows(self) -> Array:
         return self.X.transpose(0, 2, 1).reshape(-1, self.X.shape[1])
 
@@ -87,21 +107,12 @@ class Table(Record):
     @property
     def mean_weight(self) -> Array:
         """Of the rows of positive weight, over `top_weight`."""
-        return self.weights.sum() / self.n_rows.sum()
+        return self.weights.sum() / self.n_rows.sum().astype(self.weights.dtype)
 
     @property
     def n_observations(self) -> Array:
         """The rows of positive weight, with the copies of one observation counted once."""
-        return jnp.sum((self.weights > 0).astype(self.y.dtype) / self.copies.n_copies)
-
-    @property
-    def box(self) -> tuple[Array, Array]:
-        return self.peers.min(self.low.min(axis=0)), self.peers.max(self.high.max(axis=0))
-
-    @property
-    def spread(self) -> Array:
-        low, high = self.box
-        return jnp.where(high > low, high - low, 1)
+        return ((self.weights > 0) / self.copies.n_copies.astype(self.y.dtype)).sum()
 
     def gaps(self, queries: Array) -> tuple[Array, Array]:
         """Per tile and column, the least and the greatest difference from a block of queries."""
@@ -113,7 +124,7 @@ class Table(Record):
 def spatial_order(X: Any, used: Any) -> Any:
     """Sort by one column, then within slabs by the next, so that each run of rows fills a small
     box. Unused rows come last. NumPy arrays stay in NumPy."""
-    xp: Any = np if isinstance(X, np.ndarray) else jnp
+    xp = namespace(X)
     run = tile_sizes.for_backend().kernel_rows * tile_scale(len(X))
     n_runs = ceil_divide(len(X), run)
     n_sorted = max(min(X.shape[1], int(math.log(n_runs, _FEWEST_SLABS))), 1)
@@ -127,9 +138,13 @@ def spatial_order(X: Any, used: Any) -> Any:
     return order
 
 
-def in_data_order(order: Array, values: Array) -> Array:
+def in_data_order(order: Any, values: Any) -> Any:
     """Undo `values = data[order]`, and any padding."""
     values = values[: len(order)]
+    if namespace(values) is np:
+        result = np.empty_like(values)
+        result[order] = values
+        return result
     return jnp.zeros_like(values).at[order].set(values, unique_indices=True)
 
 
@@ -148,69 +163,88 @@ def tile_scale(n_rows: int) -> int:
     return 1 if n_rows <= 1 << 15 else 2 if n_rows <= 1 << 19 else 4
 
 
-def build(X: Array, y: Array, weights: Array, degree: int, is_shard: bool = False) -> Table:
-    order = None
-    if is_on_host(X, weights):  # NumPy sorts ten times faster than XLA's CPU backend.
-        order = spatial_order(np.asarray(X), np.asarray(weights) > 0)
-    return _build(X, y, weights, order, degree, is_shard)
+def build(X: Any, y: Any, weights: Any, degree: int, is_shard: bool = False) -> Table:
+    """From (rows, columns) values, and (rows,) targets and weights."""
+    return _ready(_in_tiles(X, y, weights, degree=degree, is_shard=is_shard))
 
 
-@partial(compiled, static=("degree", "is_shard"))
-def _build(X: Array, y: Array, weights: Array, order: Any, degree: int, is_shard: bool) -> Table:
-    n, used, peers = len(y), weights > 0, Peers(is_shard)
-    given = lax.stop_gradient((y, weights))
-    most = max(_MOST_PRODUCTS // round_up(polynomial.n_terms(X.shape[1], degree) ** 2), 1)
+@partial(bookkeeping, static=("degree", "is_shard"))
+def _in_tiles(X: Any, y: Any, weights: Any, degree: int, is_shard: bool) -> Table:
+    xp, (n, p), used, peers = namespace(X), X.shape, weights > 0, Peers(is_shard)
+    fixed_X, fixed_y, fixed_weights = without_gradient((X, y, weights))
+    most = max(_MOST_PRODUCTS // round_up(polynomial.n_terms(p, degree) ** 2), 1)
     size = min(tile_sizes.for_backend().kernel_rows * tile_scale(n), round_up(n), most)
-    order = (spatial_order(lax.stop_gradient(X), used) if order is None else order).astype(
-        jnp.int32
-    )
-    is_finite = jnp.isfinite(X).all(axis=1) & jnp.isfinite(y)
-    X = jnp.where(is_finite[:, None], X, lax.stop_gradient(jnp.nan_to_num(take(X, order[0]))))
-    level = peers.first(_typical(lax.stop_gradient(y), used & is_finite), used.any())
-    top_weight = peers.max(lax.stop_gradient(weights.max()))
+    order = spatial_order(fixed_X, used).astype(np.int32)
+    is_finite = xp.isfinite(X).all(axis=1) & xp.isfinite(y)
+    level = peers.first(_typical(fixed_y, used & is_finite), used.any())
+    top_weight = peers.max(fixed_weights.max())
 
-    index, is_real = jnp.pad(order, (0, -n % size)), arange(n + -n % size) < n
+    n_tiles = ceil_divide(n, size)
+    if xp is np:  # Empty tiles are skipped, and let tables of about one length share programs.
+        n_tiles = round_up(n_tiles, 1 if n <= _MOST_SHORT_ROWS else 4 if n <= 1 << 16 else 16)
+    index = xp.concatenate([order, xp.zeros(n_tiles * size - n, np.int32)])
+    place, n_rows = xp.arange(len(index), dtype=np.int32), used.sum(dtype=np.int32)
+    stand_in = fixed_X[order[0]]
+    X = xp.where(is_finite[:, None], X, xp.where(xp.isfinite(stand_in), stand_in, 0))
     rows = take(X, index)
-    X = rows.reshape(-1, size, X.shape[1]).transpose(0, 2, 1)
-    y = take(jnp.where(is_finite, y - level, 0), index)
-    weights = take(jnp.where(is_finite, weights / top_weight, 0), index) * is_real
-    n_rows = used.sum(dtype=jnp.int32)
-    fixed, counted = lax.stop_gradient(X), (arange(len(y)) < n_rows).reshape(-1, 1, size)
-    low, high = (
-        jnp.where(counted, fixed, jnp.inf).min(2),
-        jnp.where(counted, fixed, -jnp.inf).max(2),
-    )
-    spread = peers.max(high.max(axis=0)) - peers.min(low.min(axis=0))
-    idle = _idle_terms(lax.stop_gradient(rows), counted.ravel(), spread, degree, peers)
-    alone = Copies(arange(len(y)) + len(y) * jnp.int32(peers.number), jnp.ones(len(y), jnp.int32))
-    parts = X, y, weights, level, top_weight, order, n_rows, low, high, idle, alone, given
-    table = Table(*parts, trust=None, tiles=None, condensed=None, peers=peers)
-    return trusting(table, jnp.ones_like(y))
+    X = rows.reshape(-1, size, p).transpose(0, 2, 1).copy()
+    y = take(xp.where(is_finite, y - level, 0), index)
+    weights = take(xp.where(is_finite, weights / top_weight, 0), index) * (place < n)
+
+    fixed, counted = without_gradient(X), (place < n_rows).reshape(-1, 1, size)
+    low, high = xp.where(counted, fixed, xp.inf).min(2), xp.where(counted, fixed, -xp.inf).max(2)
+    box = peers.min(low.min(axis=0)), peers.max(high.max(axis=0))
+    spread = xp.where(box[1] > box[0], box[1] - box[0], 1)
+    idle = _idle_terms(without_gradient(rows), counted.ravel(), spread, degree, peers)
+    alone = Copies(place + len(place) * xp.int32(peers.number), xp.ones_like(place))
+    parts = X, y, weights, level, top_weight, order, n_rows, low, high, box, spread, idle, alone
+    given = fixed_y, fixed_weights
+    table = Table(*parts, given, trust=None, tiles=None, condensed=None, peers=peers)
+    return _weighted(table, xp.ones_like(y))
 
 
-def _typical(y: Array, used: Array) -> Array:
+def _typical(y: Any, used: Any) -> Any:
     """A value that takes out any offset, whatever the outliers."""
-    y = jnp.where(used, y, 0)
-    return jnp.sign(jnp.sign(y).sum()) * median_magnitude(y, used.astype(y.dtype))
+    xp = namespace(y)
+    y = xp.where(used, y, 0)
+    return xp.sign(xp.sign(y).sum()) * summaries.median_magnitude(y, used)
 
 
-@compiled
-def trusting(table: Table, trust: Array) -> Table:
+def trusting(table: Table, trust: Any) -> Table:
     """The table with other robustness weights."""
-    n_tiles, n_columns, size = table.X.shape
+    return _ready(_reweighted(table, trust))
+
+
+def _weighted(table: Table, trust: Any) -> Table:
     weight = table.weights * trust
     # Copies share one error, so m of them have m times the variance of m independent rows.
-    variance = weight * trust * table.copies.n_copies
-    values = weight, weight * table.y, variance, *table.copies, arange(len(weight))
-    tiles = Tile(None, *(a.reshape(n_tiles, size) for a in values))  # type: ignore[arg-type]
-    table = replace(table, trust=trust, tiles=tiles)
-    if n_columns > 1 or n_tiles < _FEWEST_TILES_TO_CONDENSE:
+    variance = weight * trust * table.copies.n_copies.astype(weight.dtype)
+    place = namespace(weight).arange(len(weight), dtype=np.int32)
+    values = weight, weight * table.y, variance, *table.copies, place
+    tiles = Tile(None, *(a.reshape(len(table.X), -1) for a in values))  # type: ignore[arg-type]
+    return replace(table, trust=trust, tiles=tiles)
+
+
+_reweighted = bookkeeping(_weighted)
+
+
+def _ready(table: Table) -> Table:
+    """With its nodes, and with its tiles where programs read them."""
+    if isinstance(table.X, np.ndarray) and table.X.size >= _WORTH_PLACING:
+        X, tiles = jax.device_put((table.X, table.tiles), may_alias=True)
+        table = replace(table, X=X, tiles=tiles)
+    if table.X.shape[1] > 1 or len(table.X) < _FEWEST_TILES_TO_CONDENSE:
         return table
-    items = table.stacked, table.low[:, 0], table.high[:, 0]
+    return replace(table, condensed=_nodes(table.stacked, table.low, table.high))
+
+
+@partial(compiled, brief=0)
+def _nodes(tiles: Tile, low: Array, high: Array) -> Tile:
+    items, size = (tiles, low[:, 0], high[:, 0]), tiles.X.shape[2]
     is_parallel = tile_sizes.for_backend().is_parallel
     each = jax.vmap(_condensed)(items) if is_parallel else lax.map(_condensed, items)
     nodes, weight, weighted_y = (pad_rows(a, size // N_NODES).reshape(-1, size) for a in each)
-    return replace(table, condensed=Tile(nodes[:, None], weight, weighted_y, *[None] * 4))
+    return Tile(nodes[:, None], weight, weighted_y, *[None] * 4)
 
 
 def with_longer_tiles(table: Table, count: int) -> Table:
@@ -257,21 +291,26 @@ def _condensed(item: tuple[Tile, Array, Array]) -> tuple[Array, Array, Array]:
     return nodes, weight, weighted_y
 
 
-def _idle_terms(X: Array, counted: Array, spread: Array, degree: int, peers: Peers) -> Array:
+def _idle_terms(X: Any, counted: Any, spread: Any, degree: int, peers: Peers) -> Any:
     """Such as the last column of a one-hot block. Outliers and clusters would feign the same, so
     a term must also be idle when seen from close up, with every row at unit length."""
-    n_terms = polynomial.n_terms(X.shape[1], degree)
+    xp, n_terms = namespace(X), polynomial.n_terms(X.shape[1], degree)
     if degree == 0:
-        return jnp.zeros(1, bool)
-    offsets = (X - peers.first(X[0], counted.any())) / jnp.where(spread > 0, spread, 1)
-    closest = jnp.where((offsets != 0) & counted[:, None], jnp.abs(offsets), 1).min(axis=0)
-    closest = jnp.maximum(peers.min(closest), jnp.finfo(X.dtype).eps)[:, None]
+        return xp.zeros(1, bool)
+    offsets = (X - peers.first(X[0], counted.any())) / spread
+    closest = xp.where((offsets != 0) & counted[:, None], abs(offsets), 1).min(axis=0)
+    closest = xp.maximum(peers.min(closest), np.finfo(X.dtype).eps)[:, None]
 
-    def products(offsets: Array, counted: Array) -> Array:
-        offsets = jnp.where(counted, offsets.T, 0)
+    def products(offsets: Any, counted: Any) -> Any:
+        offsets = xp.where(counted, offsets.T, 0).copy()
         plain, close = (polynomial.terms(offsets / unit, degree) for unit in (1, closest))
-        views = plain * counted, close / jnp.abs(close).max(axis=0) * counted
-        return jnp.stack([dot(view, view.T) for view in views], axis=-1)
+        views = plain * counted, close / abs(close).max(axis=0) * counted
+        return xp.stack([dot(view, view.T) for view in views], axis=-1)
 
-    sums = peers.sum(reduce_chunks(products, added, (offsets, counted), 4 * n_terms))
-    return ~polynomial.solve(sums, sums[:, :0], jnp.bool(True)).pivots.any(axis=1)
+    if xp is np:
+        size = chunk_rows(4 * n_terms)
+        chunks = (slice(start, start + size) for start in range(0, int(counted.sum()) or 1, size))
+        sums: Any = sum(products(offsets[rows], counted[rows]) for rows in chunks)
+    else:
+        sums = peers.sum(reduce_chunks(products, added, (offsets, counted), 4 * n_terms))
+    return ~polynomial.solve(sums, sums[:, :0], True).pivots.any(axis=1)

@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg._numerics.status import Status
@@ -134,7 +133,7 @@ def _read_one(fit: Document, shared: Document, size: int | None) -> KernelFit:
     weights[: len(y)][counted] = fit["weights"]
     trust[: len(y)][counted] = fit["robustness weights"]
     index = np.minimum(np.arange(size), len(y) - 1)
-    table = tables.build(X[index], y[index], jnp.asarray(weights), degree)
+    table = tables.build(X[index], y[index], weights, degree)
     if np.any(trust != 1):
         trust = np.pad(trust[np.asarray(table.order)], (0, len(table.y) - size), constant_values=1)
         table = tables.trusting(table, trust)
