@@ -16,8 +16,11 @@ Y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=40)
 W = rng.uniform(0.5, 2, size=40)
 
 
-def test_gradients_near_and_far_and_at_weight_zero():
+@pytest.mark.parametrize("n_times", [1, 53], ids=["short", "long"])
+def test_gradients_near_and_far_and_at_weight_zero(n_times):
     def predicted(X, y, weights, bandwidth, queries):
+        X, y = jnp.tile(X, (n_times, 1)), jnp.tile(y, n_times)
+        weights = jnp.pad(weights, (0, len(y) - len(weights)))
         return kernel.fit(X, y, weights=weights, bandwidth=bandwidth).predict(queries)
 
     queries = np.vstack([X[:3], [[1.5, 1.5], [6.5, 1.0]]])
@@ -59,7 +62,7 @@ def test_the_bandwidth_search_runs_under_jit_and_marks_fallbacks():
 
 @pytest.mark.exhaustive
 def test_gradients_of_a_vmap_whose_lanes_need_different_tiles():
-    x = np.linspace(-3, 3, 300)[:, None]
+    x = np.linspace(-3, 3, 2100)[:, None]
 
     def predicted(bandwidth):
         return kernel.fit(x, x[:, 0] ** 2, bandwidth=bandwidth, degree=0).predict(x[5:9])

@@ -27,6 +27,18 @@ QUERIES = rng.uniform(0, 3, size=(30, 2))
 LINE = np.arange(10.0)[:, None]
 
 
+@pytest.fixture(params=[0, 2100], ids=["short", "long"])
+def sized(request):
+    """Rows of weight 0 change no answer, but make a table long enough for tiles and lists."""
+
+    def data(X, y, weights=1):
+        weights = np.pad(weights * np.ones(len(y)), (0, max(request.param - len(y), 0)))
+        rows = np.arange(len(weights)) % len(y)
+        return X[rows], y[rows], weights
+
+    return data
+
+
 @pytest.mark.parametrize(
     "name", ["lowess_cars_3", "lowess_mcycle_3", "loess_2d_symmetric_2", "local_linear_robust"]
 )
@@ -99,10 +111,10 @@ def stretched(a, b):
 
 @pytest.mark.filterwarnings("ignore::jaxreg.estimators.SparseWindowWarning")
 @pytest.mark.parametrize("kernel", ["uniform", "tricube"])
-def test_lists_of_neighbours_equal_plain_least_squares_with_and_without_ties(kernel):
+def test_few_neighbours_equal_plain_least_squares_with_and_without_ties(kernel, sized):
     settings = {"kernel": kernel, "n_neighbors": 25}
     for rows, queries in ((X, QUERIES), (np.round(X * 3), np.round(QUERIES * 3))):
-        model = KernelRegression(**settings).fit(rows, Y, W)
+        model = KernelRegression(**settings).fit(*sized(rows, Y, W))
         expected = smoother_matrix(rows, W, queries, **settings) @ Y
         assert_allclose(model.predict(queries), expected, atol=1e-9)
         errors = (Y - left_out(rows, Y, W, **settings)) ** 2
@@ -156,19 +168,26 @@ def test_a_long_table_is_thinned_for_the_search(monkeypatch):
     assert 0.6 < KernelRegression().fit(x, y).bandwidth_ / full < 1.7
 
 
-def test_far_from_the_data():
-    mean = KernelRegression(bandwidth=0.5, degree=0).fit(LINE, 7 + 2 * LINE[:, 0])
+def test_far_from_the_data(sized):
+    mean = KernelRegression(bandwidth=0.5, degree=0).fit(*sized(LINE, 7 + 2 * LINE[:, 0]))
     assert_allclose(mean.predict([[500], [1e300], [-1e25]]), [25, 25, 7])
-    line = KernelRegression(bandwidth=0.5).fit(LINE, 7 + 2 * LINE[:, 0])
+    line = KernelRegression(bandwidth=0.5).fit(*sized(LINE, 7 + 2 * LINE[:, 0]))
     assert_allclose(line.predict([[40]]), [87])
     with pytest.warns(SparseWindowWarning, match="Of 3 queries, 2 had a singular fit"):
         assert_allclose(line.predict([[4], [1e4], [1e300]]), [15, 25, 25])
 
 
-def test_an_empty_window_takes_the_nearest_rows():
-    model = KernelRegression("quartic", 0.4).fit(LINE, 7 + 2 * LINE[:, 0])
+def test_an_empty_window_takes_the_nearest_rows(sized):
+    model = KernelRegression("quartic", 0.4).fit(*sized(LINE, 7 + 2 * LINE[:, 0]))
     with pytest.warns(SparseWindowWarning, match="2 had an empty window.*1 had a singular"):
         assert_allclose(model.predict([[40], [2.5], [3.1]]), [25, 12, 13])
+
+
+def test_an_empty_window_of_neighbours_takes_all_the_nearest_rows(sized):
+    rows = np.column_stack([np.repeat([0.0, 1, 5], 20), np.zeros(60)])
+    model = KernelRegression("tricube", n_neighbors=25).fit(*sized(rows, np.arange(60.0)))
+    with pytest.warns(SparseWindowWarning, match="1 had an empty window"):
+        assert_allclose(model.predict([[0.5, 0]]), 19.5)
 
 
 def test_tied_rows_count_equally():
