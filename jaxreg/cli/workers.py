@@ -160,7 +160,7 @@ class Workers:
         if kind == "began":
             worker.began = time.perf_counter()
         elif kind == "warning":
-            warnings.warn(*value, stacklevel=1)
+            warnings.warn(value[0], value[1], stacklevel=1)
         else:
             if kind != "result":
                 del self._busy[worker]

@@ -1,5 +1,6 @@
 """Fit and ask the members of an ensemble, which may be jaxreg's or another library's."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -99,7 +100,8 @@ def _has_own_argument(model: Any, name: str) -> bool:
     return has_fit_parameter(model, name)
 
 
-_class_has_argument = cache(has_fit_parameter)  # Reading a signature is a tenth of a small fit.
+# Reading a signature is a tenth of a small fit.
+_class_has_argument: Callable[[type, str], bool] = cache(has_fit_parameter)
 
 
 def _fit_argument(model: Any, name: str) -> str | None:
