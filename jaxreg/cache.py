@@ -1,4 +1,4 @@
-"""Keep compiled programs on disk."""
+"""Turn on JAX's cache on disk, for a user's own programs. jaxreg's are kept in any case."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 
 def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path:
-    """Let later processes reuse what this one compiles. Returns the folder.
+    """Let later processes reuse what your own `jit` compiles. Returns the folder.
 
     By default that is JAX's own setting, or else one in the user's cache. This sets JAX's cache
     for the whole process. Its files hold code, so use a folder that only you can write to.

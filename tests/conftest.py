@@ -30,6 +30,11 @@ def pytest_configure(config):
     os.environ[folder.VARIABLE] = os.path.join(path, "programs")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that no core waits for it at the end."""
+    items.sort(key=lambda item: item.name != "test_four_devices")
+
+
 @pytest.fixture(autouse=True)
 def leave_room_for_programs():
     """A test's own `jax.jit` needs mappings too, and does not ask jaxreg for them."""

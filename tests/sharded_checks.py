@@ -2,7 +2,7 @@
 
 import math
 import re
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import jax
@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 import jaxreg
 from jaxreg import devices, ensemble, kernel, linear, losses, nonlinear, tree
+from jaxreg._numerics.compiling import compiled
 from tests.every_estimator import ALL, name_of
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -25,6 +26,7 @@ X[:, 5] = rng.integers(5, size=N)
 Y = np.sin(X[:, 0]) + X[:, 1] + (X[:, 5] % 2) + 0.3 * rng.standard_t(3, N)
 W = rng.uniform(0.5, 2, N) * (np.arange(N) > 1300)  # One device has no row that counts.
 QUERIES = np.vstack([X[:40], 9 * X[:1]])
+WITH_GAPS = np.where(rng.random(QUERIES.shape) < 0.2, np.nan, QUERIES)
 LEVELS = (0, 0, 0, 0, 0, 5)
 
 FITS = {
@@ -99,15 +101,35 @@ def exchanges(function, n_rows, n_columns):
     ]
 
 
-@pytest.mark.parametrize("name", FITS)
-def test_sharded_rows_give_the_same_fit(name):
-    queries = (
-        np.where(rng.random(QUERIES.shape) < 0.2, np.nan, QUERIES) if "tree" in name else QUERIES
-    )
-    predict = jax.jit(lambda X, y, w: FITS[name](X, y, w).predict(queries))
+DIFFERENTIATED = "huber", "quantile", "curve", "kernel", "robust loess"
+
+
+@cache
+def on_four_and_on_one(name):
+    """The predictions and any gradients, from one program that fits once for both."""
+
+    def predict(X, y, w):
+        predicted = FITS[name](X, y, w).predict(WITH_GAPS if "tree" in name else QUERIES)
+        return predicted[:5].sum(), predicted
+
+    run = jax.jit(jax.grad(predict, (0, 1), has_aux=True) if name in DIFFERENTIATED else predict)
     sharded = devices.shard_rows(X, Y, W)
     assert len(sharded[0].sharding.device_set) == 4
-    assert_allclose(predict(*sharded), predict(X, Y, W), rtol=1e-6, equal_nan=False)
+    return run(*sharded), run(X, Y, W)
+
+
+# A worker takes neighbouring tests, so the two that share a program stand together.
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [(name, part) for name in FITS for part in ("fit", "gradient")[: 1 + (name in DIFFERENTIATED)]],
+)
+def test_sharded_rows_give_the_same(name, part):
+    found, expected = on_four_and_on_one(name)
+    if part == "fit":
+        assert_allclose(found[1], expected[1], rtol=1e-6, equal_nan=False)
+    else:
+        for values, wanted in zip(found[0], expected[0], strict=True):
+            assert_allclose(np.asarray(values)[:N], wanted, atol=1e-8, equal_nan=False)
 
 
 def predicting(name):
@@ -199,15 +221,6 @@ def test_split_queries_on_split_rows():
     assert_allclose(found.loo_error(), expected.loo_error(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["huber", "quantile", "curve", "kernel", "robust loess"])
-def test_gradients(name):
-    gradient = jax.jit(jax.grad(lambda *data: FITS[name](*data).predict(X[:5]).sum(), (0, 1)))
-    for found, expected in zip(
-        gradient(*devices.shard_rows(X, Y, W)), gradient(X, Y, W), strict=True
-    ):
-        assert_allclose(np.asarray(found)[:N], expected, atol=1e-8, equal_nan=False)
-
-
 def test_any_mesh_will_do_outside_jit(tmp_path):
     rows = jax.NamedSharding(jax.make_mesh((4,), ("batch",)), jax.P("batch"))
     data = X[:400], Y[:400]
@@ -282,3 +295,21 @@ def test_trees_are_resampled_on_split_rows_outside_jit(name):
     data = X[:400, :2], Y[:400], W[1200:1600]
     found, expected = RESAMPLED[name](*devices.shard_rows(*data)), RESAMPLED[name](*data)
     assert_allclose(found.predict(X[:50, :2]), expected.predict(X[:50, :2]), equal_nan=False)
+
+
+def test_stored_programs_keep_to_their_devices_and_shardings(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXREG_CACHE_DIR", str(tmp_path))
+    values, places = np.arange(8.0), list(jax.devices())
+    for some in (places[:2], places[2:], places[3:1:-1]):
+        mesh = jax.sharding.Mesh(some, ("rows",))
+        places += [jax.NamedSharding(mesh, split) for split in (jax.P("rows"), jax.P())]
+    for place in places * 2:
+        placed = jax.device_put(values, place)
+        found = compiled(jnp.negative)(placed)
+        assert found.sharding.is_equivalent_to(placed.sharding, 1)
+        assert jax.typeof(found) == jax.typeof(placed)
+        assert_array_equal(found, -values)
+    assert len(list(tmp_path.iterdir())) == len(places)
+    for device in jax.devices() * 2:
+        with jax.default_device(device):
+            assert compiled(jnp.negative)(values).devices() == {device}

@@ -35,7 +35,6 @@ def line(b, x):
 @pytest.mark.exhaustive
 def test_a_gpus_tiles_give_the_same_answers(x64, monkeypatch):
     def answers():
-        jax.clear_caches()  # Traces of the other tiles would be used again.
         fits = [
             linear.path(X, Y, bounds=(-1, 2)),
             linear.path(
@@ -60,11 +59,8 @@ def test_a_gpus_tiles_give_the_same_answers(x64, monkeypatch):
 
     expected = answers()
     monkeypatch.setattr(tiles, "for_backend", lambda: tiles.GPU)
-    try:
-        for found, values in zip(answers(), expected, strict=True):
-            assert_allclose(found, values, atol=1e-7)
-    finally:
-        jax.clear_caches()
+    for found, values in zip(answers(), expected, strict=True):
+        assert_allclose(found, values, atol=1e-7)
 
 
 @pytest.mark.exhaustive
@@ -77,7 +73,6 @@ def test_a_gpus_kernel_steps_give_the_same_answers(x64, monkeypatch, pairs):
         return kernel.fit(X, Y, bandwidth=bandwidth, degree=0).predict(queries[:-1]).mean()
 
     def answers():
-        jax.clear_caches()
         fit = kernel.loess(x, y, span=0.4, degree=1)
         narrow = kernel.fit(X[:, :2], Y, bandwidth=0.3, kernel=kernel.quartic)
         return jax.tree.leaves(
@@ -91,11 +86,8 @@ def test_a_gpus_kernel_steps_give_the_same_answers(x64, monkeypatch, pairs):
 
     expected = answers()
     monkeypatch.setattr(tiles, "for_backend", lambda: replace(tiles.GPU, kernel_pairs=pairs))
-    try:
-        for found, values in zip(answers(), expected, strict=True):
-            assert_allclose(found, values, rtol=1e-6, atol=1e-9)
-    finally:
-        jax.clear_caches()
+    for found, values in zip(answers(), expected, strict=True):
+        assert_allclose(found, values, rtol=1e-6, atol=1e-9)
 
 
 CORE = {
@@ -144,10 +136,7 @@ def test_every_core_function_is_listed():
 def test_it_lowers_for_cuda_without_a_callback(name, monkeypatch):
     monkeypatch.setattr(tiles, "for_backend", lambda: tiles.GPU)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    try:
-        lowered = jax.jit(CORE[name]).trace(X[:, :3], Y).lower(lowering_platforms=("cuda",))
-    finally:
-        jax.clear_caches()
+    lowered = jax.jit(CORE[name]).trace(X[:, :3], Y).lower(lowering_platforms=("cuda",))
     assert "callback" not in lowered.as_text()
     assert "lapack" not in lowered.as_text()
 
@@ -176,13 +165,20 @@ def test_bad_batches(x64):
 
 
 def on_cpus(count):
-    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count={count}"
-    return os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
+    """Rows are split before machine code is made, so that code need not be optimised."""
+    flags = [
+        os.environ.get("XLA_FLAGS", ""),
+        f"--xla_force_host_platform_device_count={count}",
+        "--xla_backend_optimization_level=0",
+        "--xla_llvm_disable_expensive_passes",
+        "--xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else "",
+    ]
+    return os.environ | {"XLA_FLAGS": " ".join(flags), "JAX_PLATFORMS": "cpu"}
 
 
 @pytest.mark.exhaustive
 def test_four_devices():
-    command = [sys.executable, "-m", "pytest", "-q", "--dist", "load", "tests/sharded_checks.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "tests/sharded_checks.py"]
     result = subprocess.run(
         command, cwd=ROOT, env=on_cpus(4), capture_output=True, text=True, timeout=1200
     )
