@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg import kernel, linear, losses, nonlinear, tree
+from jaxreg import ensemble, kernel, linear, losses, nonlinear, selection, tree
 from jaxreg._runtime import folder, table
 
 CALLS: dict[str, Callable[[Any, Any], Any]] = {
@@ -24,6 +24,8 @@ CALLS: dict[str, Callable[[Any, Any], Any]] = {
     "gradient": jax.grad(lambda X, y: linear.fit(X, y, l2=0.1).coef[0]),
     "curve": lambda X, y: nonlinear.fit(lambda b, x: jnp.tanh(b @ x), np.ones(3), X, y).predict(X),
     "kernel": lambda X, y: kernel.fit(X, y, bandwidth=1.0).predict(X),
+    "bag": lambda X, y: ensemble.bag(jax.random.key(0), linear.fit, X, y, n_models=3).predict(X),
+    "folds": lambda X, y: selection.cross_validate(linear.fit, X, y, np.arange(len(y)) % 3),
     "tree": lambda X, y: tree.fit(X, y).predict(X),
 }
 

@@ -87,12 +87,17 @@ FITS = {
 }
 
 
+def briefly(function):
+    """`jit` for a program that runs for less time than optimising its machine code would take."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def exchanges(function, n_rows, n_columns):
     """The kind and the number of values of each collective in the compiled program."""
     placement = devices.shard_rows(X, Y)[0].sharding
     shapes = (n_rows, n_columns), (n_rows,), (n_rows,)
     data = [jax.ShapeDtypeStruct(shape, float, sharding=placement) for shape in shapes]
-    text = jax.jit(function).lower(*data).compile().as_text()
+    text = briefly(function).lower(*data).compile().as_text()
     kinds = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
     return [
         (kind, math.prod(int(n) for n in dims.split(",") if n))
@@ -112,7 +117,8 @@ def on_four_and_on_one(name):
         predicted = FITS[name](X, y, w).predict(WITH_GAPS if "tree" in name else QUERIES)
         return predicted[:5].sum(), predicted
 
-    run = jax.jit(jax.grad(predict, (0, 1), has_aux=True) if name in DIFFERENTIATED else predict)
+    run = jax.grad(predict, (0, 1), has_aux=True) if name in DIFFERENTIATED else predict
+    run = jax.jit(run) if name in ("own metric", "robust loess") else briefly(run)
     sharded = devices.shard_rows(X, Y, W)
     assert len(sharded[0].sharding.device_set) == 4
     return run(*sharded), run(X, Y, W)
@@ -262,7 +268,7 @@ def test_fits_inside_a_callers_own_shard_map_stay_apart():
         median_line, mesh=rows.sharding.mesh, in_specs=split, out_specs=split, check_vma=False
     )
     expected = [median_line(X[k : k + 100, :2], Y[k : k + 100])[0] for k in range(0, 400, 100)]
-    assert_allclose(jax.jit(run)(rows, y), expected, rtol=1e-6)
+    assert_allclose(briefly(run)(rows, y), expected, rtol=1e-6)
 
 
 def test_trees_inside_a_callers_own_shard_map_stay_apart():
@@ -275,7 +281,7 @@ def test_trees_inside_a_callers_own_shard_map_stay_apart():
         fitted, mesh=rows.sharding.mesh, in_specs=split, out_specs=split, check_vma=False
     )
     expected = [fitted(X[k : k + 100, :2], Y[k : k + 100]) for k in range(0, 400, 100)]
-    assert_allclose(jax.jit(run)(rows, y), np.concatenate(expected))
+    assert_allclose(briefly(run)(rows, y), np.concatenate(expected))
 
 
 def stump(X, y, weights):

@@ -165,11 +165,10 @@ def test_bad_batches(x64):
 
 
 def on_cpus(count):
-    """Rows are split before machine code is made, so that code need not be optimised."""
+    """Rows are split before machine code is made, so the quickest way to make it will do."""
     flags = [
         os.environ.get("XLA_FLAGS", ""),
         f"--xla_force_host_platform_device_count={count}",
-        "--xla_backend_optimization_level=0",
         "--xla_llvm_disable_expensive_passes",
         "--xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else "",
     ]

@@ -6,6 +6,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ import pytest
 from jax.experimental.layout import Format, Layout
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jaxreg import ensemble, selection
 from jaxreg._numerics.compiling import compiled
 from jaxreg._runtime import internals, table
 
@@ -185,3 +187,31 @@ def test_programs_and_their_data_go_with_their_function():
     del shifted, data
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("name", ["bag", "cross_validate", "gradient"])
+def test_a_loop_around_a_users_fit_leaves_no_program_behind(name):
+    class Mean(NamedTuple):
+        value: jax.Array
+        status: jax.Array
+
+        def predict(self, rows):
+            return jnp.full(len(rows), self.value)
+
+    def fit(rows, y, weights):
+        return Mean(weights @ y / weights.sum(), jnp.int32(0))
+
+    def held_out(y):
+        return selection.cross_validate(fit, X[:, None], y, np.arange(3)).predictions
+
+    run = {
+        "bag": partial(ensemble.bag, jax.random.key(0), fit, X[:, None], n_models=2),
+        "cross_validate": held_out,
+        "gradient": jax.grad(lambda y: held_out(y).sum()),
+    }[name]
+    counts = []
+    for _ in range(3):
+        run(X)
+        gc.collect()
+        counts.append(len(jax.devices()[0].client.live_executables()))
+    assert counts[2] <= counts[0]

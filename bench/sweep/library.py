@@ -1,5 +1,6 @@
 """The sweep's cases for the estimators and the core."""
 
+import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ _SAVED_ON = "500x10", "20000x8"
 
 def measure(table_name: str, wanted: list[str] | None) -> list[Result]:
     warnings.simplefilter("ignore")
+    os.environ["JAXREG_CACHE_DIR"] = "off"  # A first call must not find its programs on disk.
     jax.config.update("jax_enable_x64", True)
     table, results = TABLES[table_name](), list[Result]()
     for name, feature in features_for(table).items():

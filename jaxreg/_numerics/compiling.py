@@ -18,6 +18,7 @@ __all__ = [
     "is_outermost",
     "keeps_barriers",
     "materialize",
+    "run_once",
     "without_passes",
 ]
 
@@ -63,6 +64,23 @@ def compiled(
         return dispatcher.call(args, kwargs)
 
     return call
+
+
+def run_once(work: Callable[[], Values]) -> Values:
+    """`work()`, as a program that is freed afterwards. The arrays that it reads are not copied in.
+
+    This is for a `lax` loop around a user's function. Outside `jit`, JAX compiles such a loop at
+    every call, and keeps thousands of them, which would use up the memory mappings.
+    """
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        return work()
+    closed, shapes = jax.make_jaxpr(work, return_shape=True)()
+
+    def loop(constants: list[Array]) -> list[Array]:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants)
+
+    results = compiled(loop, options={}, brief=0)(closed.consts)
+    return jax.tree.structure(shapes).unflatten(results)  # type: ignore[no-any-return]
 
 
 def _options_for(options: dict[str, Any], brief: int, largest: int) -> dict[str, Any]:

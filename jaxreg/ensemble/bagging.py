@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.compiling import ONE_CORE, compiled
+from jaxreg._numerics.compiling import ONE_CORE, compiled, run_once
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_model_data, as_model_input
 from jaxreg._numerics.loops import map_in_batches
@@ -113,9 +113,7 @@ def bag(
     run = on_shards(
         lambda keys, data: fit_members(keys, fit, *data, at_once=at_once), mesh, (each, WHOLE), each
     )
-    members = (run if mesh is None else jax.jit(run))(
-        keys, (X, y, Population(weights, groups, rates))
-    )
+    members = run_once(lambda: run(keys, (X, y, Population(weights, groups, rates))))
     models, predictions, unseen = jax.tree.map(lambda stacked: stacked[:n_models], members)
     out_of_bag, curve = add_members(no_members(len(y), y.dtype), predictions, unseen, y, weights)
     return Bagged(

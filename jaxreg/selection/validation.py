@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import run_once
 from jaxreg._numerics.indexing import arange
 from jaxreg._numerics.inputs import as_model_data
 from jaxreg._numerics.records import Record
@@ -43,7 +44,9 @@ def cross_validate(
         predicted = model.predict(X).astype(y.dtype)
         return jnp.where(folds == number, predicted, predictions), model.status
 
-    predictions, statuses = lax.scan(add_fold, jnp.full_like(y, jnp.nan), arange(n_folds))
+    predictions, statuses = run_once(
+        lambda: lax.scan(add_fold, jnp.full_like(y, jnp.nan), arange(n_folds))
+    )
     uncovered = flag(jnp.any((folds < 0) | (folds >= n_folds)), Status.INVALID_FOLDS)
     status = first_failure(data_status(y, weights), uncovered, statuses)
     return CrossValidation(predictions, *squared_error(predictions, y, weights), status)

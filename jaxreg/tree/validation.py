@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.compiling import TREES, compiled
+from jaxreg._numerics.compiling import TREES, compiled, run_once
 from jaxreg._numerics.indexing import add_at, arange, put_where, running_count, take
 from jaxreg._numerics.inputs import as_target, check_choice, refuse_misaligned
 from jaxreg._numerics.loops import discrete
@@ -112,7 +112,7 @@ def cross_validate_pruning(
         return score_fold(tree, bins.X, y, weights, weights - training, ratio), tree.status
 
     tree = fitting.fit(bins, y, weights=weights, cp=cp, **settings)
-    scored, statuses = lax.map(run_fold, arange(n_folds))
+    scored, statuses = run_once(lambda: lax.map(run_fold, arange(n_folds)))
     status = first_failure(tree.status, statuses)
     table = table_within_limits(outline(tree), tree.cp, status, scored, 0, NO_LIMIT)
     return tree, table
