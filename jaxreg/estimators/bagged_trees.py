@@ -46,8 +46,7 @@ class _Group(NamedTuple):
     grown: Grown | None  # if surrogates may follow
 
 
-@partial(compiled, static=("plan", "keeps_grown"), options=TREES)
-def _grow_group(
+def _grown_group(
     bins: Binned,
     y: jax.Array,
     rows: Population,
@@ -72,8 +71,11 @@ def _grow_group(
     return _Group(trees.router, trees.n_nodes, gains, trees.status, predictions, unseen, kept)
 
 
-@partial(compiled, static="plan", options=TREES)
-def _with_surrogates(group: _Group, bins: Binned, plan: Plan) -> _Group:
+_grow_group = stages.compiled_by_plan(_grown_group, "keeps_grown")
+
+
+@stages.compiled_by_plan
+def _with_surrogates(group: _Group, bins: Binned, *, plan: Plan) -> _Group:
     """A program of its own, so that `missing` does not recompile the growth."""
 
     def complete(member: tuple[Grown, jax.Array]) -> tuple[Router, jax.Array]:
@@ -185,6 +187,7 @@ class BaggedTrees(TreeRegressor):
         needs_surrogates = self.missing == "surrogate"
         grow = partial(
             _grow_group,
+            stages.as_read(sample.bins, plan),
             limits=without_idle_steps(limits, plan),
             missing=self._missing_rule,
             plan=plan,
@@ -196,9 +199,9 @@ class BaggedTrees(TreeRegressor):
         def grow_from(first: int) -> tuple[_Group, list[Router]]:
             numbers = np.arange(first, first + per_call, dtype=np.int32)
             with one_stream():
-                group = grow(sample.bins, sample.y, rows, seed, numbers)
+                group = grow(sample.y, rows, seed, numbers)
             if needs_surrogates:
-                group = _with_surrogates(group, sample.bins, plan)
+                group = _with_surrogates(group, sample.bins, plan=plan)
             group = to_numpy(group._replace(grown=None))
             if first + per_call > n_trees:
                 group = jax.tree.map(lambda stacked: stacked[: n_trees - first], group)

@@ -16,6 +16,8 @@ from jaxreg._numerics.compiling import compiled, keeps_barriers, materialize
 from jaxreg._numerics.indexing import (
     arange,
     as_words,
+    ceil_divide,
+    round_up,
     take,
     take_flat,
     take_rows,
@@ -41,6 +43,7 @@ _FINE_BINS, _FINE_UP_TO_VALUES = 2048, 1 << 18
 _AUTO_FOR_ONE_TREE: Any = "auto, for one tree"
 _CACHED_CODES = 1 << 19
 _MOST_ENCODED_ON_HOST = 1 << 18
+_MOST_SPARE_STRIPS = 1024
 
 
 class Binned(Record):
@@ -95,6 +98,23 @@ def bin(
     levels = _checked_levels(n_levels, n_columns)
     used = np.ones(n_rows, bool) if weights is None else _positive(weights, n_rows)
     return bin_checked(X, used, levels, max_bins, _may_have_gaps(X))
+
+
+def with_spare_cells(bins: Binned) -> Binned:
+    """The same bins, if they are in NumPy, in a number of cells that seldom follows the data."""
+    if not isinstance(bins.lowest, np.ndarray):
+        return bins
+    layout, (n_rows, n_columns) = bins.layout, bins.shape
+    most = n_columns * ceil_divide(n_rows + 1, STRIP) + layout.n_level_strips
+    n_strips = max(round_up(layout.n_strips), min(round_up(most), _MOST_SPARE_STRIPS))
+
+    def padded(values: Any, size: int) -> Any:
+        return np.concatenate([values, np.zeros(size - len(values), values.dtype)])
+
+    column, place = padded(layout.column, n_strips), padded(layout.place, n_strips)
+    layout = replace(layout, column=column, place=place, fits_bytes=False)
+    lowest, highest = padded(bins.lowest, layout.n_cells), padded(bins.highest, layout.n_cells)
+    return replace(bins, lowest=lowest, highest=highest, layout=layout)
 
 
 def for_one_tree(max_bins: MaxBins) -> MaxBins:

@@ -3,7 +3,8 @@
 Pruning comes between them, so that no rule is completed in vain.
 """
 
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from jaxreg.tree.grow.problem import Moments, Problem, Skeleton
 from jaxreg.tree.model import NO_LIMIT, Nodes, Tree
 from jaxreg.tree.routing import LEFT, RIGHT, UNDECIDED, Router, pack_links
 
+Result = TypeVar("Result")
 Missing = Literal["surrogate", "majority", "stop"]
 MISSING_RULES = get_args(Missing)
 _MOST_CELLS_OF_SMALL_TREE = 2e6  # over all its nodes
@@ -41,6 +43,16 @@ class Grown(NamedTuple):
         return self.tree.predict(X, where)
 
 
+def compiled_by_plan(function: Callable[..., Result], *static: str) -> Callable[..., Result]:
+    """`compiled` for a function with a keyword `plan`, which says whether to optimise it."""
+    brief, optimised = (compiled(function, ("plan", *static), TREES, n) for n in (NO_LIMIT, 0))
+
+    def call(*arrays: Any, plan: Plan, **others: Any) -> Result:
+        return (brief if plan.is_brief else optimised)(*arrays, plan=plan, **others)
+
+    return call
+
+
 def grow(
     bins: Binned,
     y: Array,
@@ -55,17 +67,18 @@ def grow(
 
     `missing` is a place in `MISSING_RULES`.
     """
-    program = _grow_briefly if plan.is_brief else _grow_optimised
-    return program(bins, y, weights, key, limits, missing, plan=plan)
+    return _growth(as_read(bins, plan), y, weights, key, limits, missing, plan=plan)
 
 
+def as_read(bins: Binned, plan: Plan) -> Binned:
+    """Spare cells cost a depthwise growth nothing, and let similar tables share its program."""
+    return binning.with_spare_cells(bins) if plan.is_depthwise else bins
+
+
+@compiled_by_plan
 def _growth(*arrays: Any, plan: Plan) -> Grown:
     grow = _grow if plan.is_depthwise else discrete(_grow)
     return grow(*lax.stop_gradient(arrays), plan=plan)
-
-
-_grow_briefly = compiled(_growth, "plan", TREES, brief=NO_LIMIT)
-_grow_optimised = compiled(_growth, "plan", TREES, brief=0)
 
 
 def _grow(

@@ -19,7 +19,7 @@ _FIXED_NODES = 8192
 # On a CPU the queue runs several times faster, and takes about five seconds longer to compile.
 # Work is counted in values visited, at about 10 ns each.
 _MOST_DEPTHWISE_WORK = 1.3e8
-_MOST_BRIEF_WORK, _MOST_BRIEF_VALUES = 8e6, 1 << 15
+_MOST_BRIEF_WORK, _MOST_BRIEF_VALUES = 7e6, 1 << 15
 _USUAL_FITS = 8  # A program that is compiled for one tree is seldom used only once.
 _COST_OF_ORDERING = 3  # a column's levels at every node, in numeric columns
 # Reading only the drawn columns needs a program for each number of them.
