@@ -153,7 +153,7 @@ def test_trees_grown_side_by_side_are_those_grown_in_turn(monkeypatch):
     X, y = make_friedman1(300, 5, noise=1, random_state=0)
     in_turn = BaggedTrees(7, cp=0.001, max_features=3, random_state=0).fit(X, y)
     predicted = in_turn.predict(X)
-    monkeypatch.setattr(tiles, "for_backend", lambda: replace(tiles.GPU, tree_values=4 * 512 * 5))
+    monkeypatch.setattr(tiles, "for_backend", lambda: replace(tiles.GPU, tree_values=4 * 512 * 8))
     together = clone(in_turn).fit(X, y)
     assert_allclose(together.predict(X), predicted, rtol=1e-12)
     assert_allclose(together.oob_curve_, in_turn.oob_curve_, rtol=1e-12)

@@ -59,14 +59,15 @@ GPU = Tiles(
 
 
 _BYTES_PER_TREE_VALUE = 160  # with gaps and levels, and room to spare
+_VALUES_PER_ROW = 3  # The nodes and the rows' own arrays take as much as this many columns.
 
 
-def trees_at_once(n_values: int) -> int:
-    """How many trees to grow side by side on a table of `n_values`."""
+def trees_at_once(n_rows: int, n_columns: int) -> int:
+    """How many trees to take side by side, if each sorts `n_columns` of a table."""
     most = for_backend().tree_values
     if most and (memory := jax.local_devices()[0].memory_stats()):
         most = min(most, memory.get("bytes_limit", 1 << 62) // _BYTES_PER_TREE_VALUE)
-    return max(most // n_values, 1)
+    return max(most // (max(n_rows, 1) * (n_columns + _VALUES_PER_ROW)), 1)
 
 
 def for_backend() -> Tiles:

@@ -1,7 +1,6 @@
 """Average a fit over bootstrap samples, and score each row by the members that never saw it."""
 
 import inspect
-import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -104,7 +103,7 @@ def bag(
         by_weight = _follows_single_rows(member_shapes())
     at_once = 1
     if tiles.for_backend().is_parallel and isinstance(member_shapes(), Tree):
-        at_once = tiles.trees_at_once(math.prod(X.shape))
+        at_once = tiles.trees_at_once(*X.shape)
     rates = draw_rates(weights) if is_weighted and by_weight else None
     groups = None if groups is None else group_numbers(groups, len(y))[0]
     mesh = None if devices is None else Mesh(np.ravel(devices), ("models",))
@@ -172,7 +171,7 @@ def add_members(
 @compiled
 def sum_of_predictions(models: Any, X: Any, **options: Any) -> Array:
     if tiles.for_backend().is_parallel and isinstance(models, Tree | Router):
-        at_once = tiles.trees_at_once(len(getattr(X, "X", X)))
+        at_once = tiles.trees_at_once(len(getattr(X, "X", X)), 0)
         return map_in_batches(lambda tree: tree.predict(X, **options), models, at_once).sum(axis=0)
 
     def add(total: Array, model: Any) -> tuple[Array, None]:

@@ -9,10 +9,10 @@ import numpy as np
 from jaxreg._numerics import tiles
 from jaxreg._numerics.compiling import TREES, compiled
 from jaxreg._numerics.host_memory import aligned_copy
-from jaxreg._numerics.indexing import even_share
+from jaxreg._numerics.indexing import ceil_divide, even_share
 from jaxreg.ensemble import bagging, bootstrap
 from jaxreg.ensemble.bootstrap import Population
-from jaxreg.estimators import _forest_statistics
+from jaxreg.estimators import _forest_statistics, _placement
 from jaxreg.estimators._base import check_integer
 from jaxreg.estimators._forest_statistics import Forest, Rows, Shuffles, Targets
 from jaxreg.estimators._intervals import tails
@@ -93,7 +93,8 @@ def _grouping(bins: Binned, plan: Plan, n_trees: int, n_threads: int) -> tuple[i
     """
     n_rows, n_columns = bins.shape
     if plan.is_depthwise and plan.tiles.is_parallel:
-        size = even_share(n_trees, tiles.trees_at_once(n_rows * n_columns))
+        per_device = ceil_divide(n_trees, max(len(_placement.in_use()), 1))
+        size = even_share(n_trees, min(tiles.trees_at_once(n_rows, n_columns), per_device))
         return size, size
     if n_rows <= _SMALL_TABLE_ROWS:
         return _SMALL_TREES_PER_CALL, _SMALL_TREES_PER_CALL
