@@ -1,4 +1,4 @@
-"""`python -m bench.gpu_programs SPEC`: compile fits for a GPU without having one.
+"""`python -m bench.gpu_programs SPEC [job ...]`: compile fits for a GPU without having one.
 
 It needs the `cuda` extra. SPEC describes the card; XLA's repository has such files under
 xla/backends/gpu/target_config/specs. Scratch memory shows whether sums over pairs are fused.
@@ -13,7 +13,7 @@ from unittest.mock import patch
 import jax
 from jax.experimental import topologies
 
-from bench.steps import many_curves
+from bench.steps import core_forest, many_curves
 from jaxreg import kernel, linear, losses, tree
 
 MILLION = 1_000_000
@@ -30,6 +30,7 @@ def kernel_gradient(X: Any, y: Any) -> Any:
 TALL, SURFACE = ((MILLION, 50), (MILLION,)), ((MILLION, 3), (MILLION,))
 JOBS: dict[str, tuple[Any, tuple[tuple[int, ...], ...]]] = {
     "depth-8 tree": (partial(tree.fit_unpruned, max_depth=8), TALL),
+    "100 bagged trees": (core_forest, ((100_000, 20), (100_000,))),
     "lasso path": (linear.path, ((MILLION, 500), (MILLION,))),
     "Huber": (partial(linear.fit, loss=losses.Huber()), TALL),
     "Nadaraya-Watson": (partial(smoothing, bandwidth=0.3, degree=0), SURFACE),
@@ -40,7 +41,7 @@ JOBS: dict[str, tuple[Any, tuple[tuple[int, ...], ...]]] = {
 }
 
 
-def main(spec: str) -> None:
+def main(spec: str, *names: str) -> None:
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")
     card = topologies.get_topology_desc(
@@ -49,7 +50,8 @@ def main(spec: str) -> None:
     placement = jax.NamedSharding(jax.sharding.Mesh(card.devices, ("card",)), jax.P())
     print("Job | X | Scratch (MiB)")
     with patch.object(jax, "default_backend", lambda: "gpu"):
-        for name, (function, shapes) in JOBS.items():
+        for name in names or JOBS:
+            function, shapes = JOBS[name]
             data = (jax.ShapeDtypeStruct(shape, float, sharding=placement) for shape in shapes)
             memory: Any = jax.jit(function).lower(*data).compile().memory_analysis()
             print(name, shapes[0], f"{memory.temp_size_in_bytes >> 20:,}", sep=" | ", flush=True)

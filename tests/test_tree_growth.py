@@ -1,5 +1,6 @@
 """Both schedules against exhaustive search and each other, on tables that reach every path."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -194,10 +195,11 @@ def test_extreme_rows_do_not_disturb_the_rest(long_table, trouble, n_fits):
     assert_allclose(beside.predict(X[~extreme]), alone.predict(X[~extreme]), atol=1e-9)
 
 
-def test_tile_sizes_do_not_change_the_tree(long_table, monkeypatch):
+@pytest.mark.parametrize("room", [1 << 20, 0], ids=["depthwise", "queued"])
+def test_tile_sizes_do_not_change_the_tree(long_table, monkeypatch, room):
     X, y, w = long_table
     expected = tree.fit_unpruned(X, y, weights=w, max_depth=9, n_fits=QUEUED)
-    monkeypatch.setattr(tiles, "for_backend", lambda: tiles.GPU)
+    monkeypatch.setattr(tiles, "for_backend", lambda: replace(tiles.GPU, tree_values=room))
     assert_same_tree(tree.fit_unpruned(X, y, weights=w, max_depth=9), expected)
 
 

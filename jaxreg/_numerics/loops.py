@@ -63,7 +63,7 @@ def map_blocks(function: Callable[[Array], Array], n_rows: int, size: int) -> Ar
 def map_in_batches(function: Callable[[Any], Any], items: Any, most: int) -> Any:
     """`lax.map` that takes up to `most` items side by side, and compiles one size of batch."""
     count = len(jax.tree.leaves(items)[0])
-    size = even_share(count, most)
+    size = even_share(count, max(most, 1))
     if size == 1:
         return lax.map(function, items)
     if size == count:

@@ -63,11 +63,11 @@ _VALUES_PER_ROW = 3  # The nodes and the rows' own arrays take as much as this m
 
 
 def trees_at_once(n_rows: int, n_columns: int) -> int:
-    """How many trees to take side by side, if each sorts `n_columns` of a table."""
+    """How many trees have room side by side, if each sorts `n_columns` of a table. It may be 0."""
     most = for_backend().tree_values
     if most and (memory := jax.local_devices()[0].memory_stats()):
         most = min(most, memory.get("bytes_limit", 1 << 62) // _BYTES_PER_TREE_VALUE)
-    return max(most // (max(n_rows, 1) * (n_columns + _VALUES_PER_ROW)), 1)
+    return most // (max(n_rows, 1) * (n_columns + _VALUES_PER_ROW))
 
 
 def for_backend() -> Tiles:

@@ -71,10 +71,12 @@ def make_plan(
     values = max_rows * (n_columns + _COST_OF_ORDERING * n_ordered)
     work = max(n_fits, _USUAL_FITS) * values * _likely_depth(max_rows, limits)
     is_brief = values <= _MOST_BRIEF_VALUES and work <= _MOST_BRIEF_WORK
-    # Only the queue's histograms add up across devices.
-    is_depthwise = mesh_of(bins.codes) is None and (
-        sizes.is_parallel or work <= _MOST_DEPTHWISE_WORK
-    )
+    if mesh_of(bins.codes) is not None:
+        is_depthwise = False  # Only the queue's histograms add up across devices.
+    elif sizes.is_parallel:
+        is_depthwise = tiles.trees_at_once(n_rows, n_columns) > 0  # The queue needs less memory.
+    else:
+        is_depthwise = work <= _MOST_DEPTHWISE_WORK
     masks = is_depthwise or n_fits * n_rows * n_columns <= _MOST_VALUES_READ_IN_VAIN
     n_read = n_columns if masks or limits.n_drawn is None else int(limits.n_drawn)
     return Plan(
