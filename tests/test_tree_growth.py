@@ -13,7 +13,8 @@ from sklearn.tree import DecisionTreeRegressor
 from jaxreg import Status, tree
 from jaxreg._numerics import tiles
 from jaxreg._numerics.sharding import Peers
-from jaxreg.tree.grow import depthwise, sorted_search
+from jaxreg.tree import fitting
+from jaxreg.tree.grow import depthwise, plan, sorted_search
 from jaxreg.tree.grow.problem import Problem
 from jaxreg.tree.slices import Slices
 from tests import plain_cart
@@ -21,8 +22,18 @@ from tests import plain_cart
 pytestmark = pytest.mark.usefixtures("x64")
 MIXED = (0, 4, 0, 45, 0)
 NUMERIC = (0,) * 5
-DEPTHWISE, QUEUED = 1, 10**9  # values of n_fits
-both_schedules = pytest.mark.parametrize("n_fits", [DEPTHWISE, QUEUED], ids=["depthwise", "queued"])
+
+
+def use_schedule(monkeypatch, name):
+    monkeypatch.setattr(plan, "_MOST_DEPTHWISE_WORK", {"depthwise": np.inf, "queued": -1}[name])
+
+
+@pytest.fixture(params=["depthwise", "queued"])
+def schedule(request, monkeypatch):
+    use_schedule(monkeypatch, request.param)
+
+
+both_schedules = pytest.mark.usefixtures("schedule")
 
 
 def table(seed, n_levels, n_rows=150):
@@ -57,7 +68,7 @@ def assert_same_tree(found, expected):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("n_levels", [NUMERIC, MIXED], ids=["numeric", "mixed"])
 @both_schedules
-def test_equals_exhaustive_search(n_levels, seed, n_fits):
+def test_equals_exhaustive_search(n_levels, seed):
     X, y, w = table(seed, n_levels)
     min_split, min_leaf, max_depth = [(4, 2, 30), (20, 7, 30), (9, 3, 4)][seed % 3]
     fit = tree.fit(
@@ -68,7 +79,6 @@ def test_equals_exhaustive_search(n_levels, seed, n_fits):
         max_depth=max_depth,
         min_samples_split=min_split,
         min_samples_leaf=min_leaf,
-        n_fits=n_fits,
     )
     root = plain_cart.grow(X, y, w, n_levels, min_split, min_leaf, max_depth)
     assert_allclose(
@@ -94,23 +104,32 @@ def test_equals_exhaustive_search(n_levels, seed, n_fits):
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("n_levels", [NUMERIC, MIXED], ids=["numeric", "mixed"])
-def test_the_schedules_break_ties_alike(n_levels, seed):
+def test_the_schedules_break_ties_alike(n_levels, seed, monkeypatch):
     X, y, w = table(seed, n_levels)
-    bins, settings = tree.bin(X, n_levels=n_levels), {"cp": 0.0, "min_samples_split": 4}
-    by_depth, queued = (
-        tree.fit(bins, y.round(), weights=np.ceil(w), min_samples_leaf=2, n_fits=n, **settings)
-        for n in (DEPTHWISE, QUEUED)
-    )
+    settings = {"cp": 0.0, "min_samples_split": 4, "min_samples_leaf": 2}
+    fit = partial(tree.fit, tree.bin(X, n_levels=n_levels), y.round(), weights=np.ceil(w))
+    by_depth = fit(**settings)
+    use_schedule(monkeypatch, "queued")
+    queued = fit(**settings)
     assert_same_tree(by_depth, queued)
     assert_allclose(by_depth.predict(X[::-1, ::-1]), queued.predict(X[::-1, ::-1]), atol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("n_fits", [30_000, QUEUED], ids=["all columns read", "drawn ones read"])
-def test_the_schedules_draw_the_same_columns(seed, n_fits):
+@pytest.mark.parametrize("in_vain", [np.inf, 0], ids=["all columns read", "drawn ones read"])
+def test_the_schedules_draw_the_same_columns(seed, in_vain, monkeypatch):
     X, y, w = table(seed, NUMERIC)
     fit = partial(tree.fit_unpruned, X, y, weights=w, key=jax.random.key(seed), max_features=2)
-    assert_same_tree(fit(n_fits=DEPTHWISE), fit(n_fits=n_fits))
+    by_depth = fit()
+    use_schedule(monkeypatch, "queued")
+    monkeypatch.setattr(plan, "_MOST_VALUES_READ_IN_VAIN", in_vain)
+    assert_same_tree(fit(), by_depth)
+
+
+def test_much_work_takes_the_queue():
+    bins, limits = tree.bin(table(0, NUMERIC)[0]), fitting.make_limits(0.0, None, 2, 1)
+    assert plan.make_plan(bins, limits, n_fits=100).is_depthwise
+    assert not plan.make_plan(bins, limits, n_fits=100_000).is_depthwise
 
 
 def test_a_split_carries_its_gain_and_its_childrens_values():
@@ -155,19 +174,20 @@ def test_ordering_levels_once_is_cart_on_their_ranks():
     assert_allclose(fit.predict(X)[w > 0], expected[w > 0])
 
 
-def assert_equals_sklearn(X, y, w=None, max_bins="auto", n_fits=1, **limits):
-    fit = tree.fit_unpruned(X, y, weights=w, max_bins=max_bins, n_fits=n_fits, **limits)
+def assert_equals_sklearn(X, y, w=None, max_bins="auto", **limits):
+    fit = tree.fit_unpruned(X, y, weights=w, max_bins=max_bins, **limits)
     peer = DecisionTreeRegressor(**limits).fit(X, y, sample_weight=w)
     assert fit.n_leaves == peer.get_n_leaves()
     assert_allclose(fit.predict(X), peer.predict(X), rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.exhaustive
+@both_schedules
 def test_exact_on_many_distinct_values():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.permutation(30_000) for _ in range(3)]).astype(float)
     y = np.sin(X / 4000).sum(axis=1) + rng.normal(size=len(X))
-    assert_equals_sklearn(X, y, max_bins=None, n_fits=QUEUED, min_samples_leaf=3)
+    assert_equals_sklearn(X, y, max_bins=None, min_samples_leaf=3)
 
 
 @pytest.fixture
@@ -179,40 +199,39 @@ def long_table():
 
 
 @both_schedules
-def test_exact_on_a_long_table_with_few_values(long_table, n_fits):
-    assert_equals_sklearn(*long_table, n_fits=n_fits, max_depth=9)
+def test_exact_on_a_long_table_with_few_values(long_table):
+    assert_equals_sklearn(*long_table, max_depth=9)
 
 
 @pytest.mark.parametrize("trouble", ["y", "weights"])
 @both_schedules
-def test_extreme_rows_do_not_disturb_the_rest(long_table, trouble, n_fits):
+def test_extreme_rows_do_not_disturb_the_rest(long_table, trouble):
     X, y, w = long_table
     extreme = X[:, 0] < 3
-    alone = tree.fit_unpruned(X, y, weights=w * ~extreme, max_depth=8, n_fits=n_fits)
+    alone = tree.fit_unpruned(X, y, weights=w * ~extreme, max_depth=8)
     y = np.where(extreme, 1e14 if trouble == "y" else 1e3, y)
     w = np.where(extreme & (trouble == "weights"), 1e9, w)
-    beside = tree.fit_unpruned(X, y, weights=w, max_depth=9, n_fits=n_fits)
+    beside = tree.fit_unpruned(X, y, weights=w, max_depth=9)
     assert_allclose(beside.predict(X[~extreme]), alone.predict(X[~extreme]), atol=1e-9)
 
 
 @pytest.mark.parametrize("room", [1 << 20, 0], ids=["depthwise", "queued"])
 def test_tile_sizes_do_not_change_the_tree(long_table, monkeypatch, room):
     X, y, w = long_table
-    expected = tree.fit_unpruned(X, y, weights=w, max_depth=9, n_fits=QUEUED)
+    use_schedule(monkeypatch, "queued")
+    expected = tree.fit_unpruned(X, y, weights=w, max_depth=9)
     monkeypatch.setattr(tiles, "for_backend", lambda: replace(tiles.GPU, tree_values=room))
     assert_same_tree(tree.fit_unpruned(X, y, weights=w, max_depth=9), expected)
 
 
 @pytest.mark.exhaustive
 @both_schedules
-def test_thousands_of_levels(n_fits):
+def test_thousands_of_levels():
     rng = np.random.default_rng(2)
     level = rng.integers(3000, size=9000)
     y = rng.normal(size=3000)[level]
     X = level[:, None].astype(float)
-    fit = tree.fit(
-        X, y, n_levels=[3000], cp=0.0, min_samples_split=2, max_depth=None, n_fits=n_fits
-    )
+    fit = tree.fit(X, y, n_levels=[3000], cp=0.0, min_samples_split=2, max_depth=None)
     assert fit.n_leaves == len(np.unique(level))
     assert_array_equal(fit.predict(X), y)
     ordered = np.sort(y)
@@ -222,18 +241,18 @@ def test_thousands_of_levels(n_fits):
 
 
 @both_schedules
-def test_depth_limit_and_no_limit(n_fits):
+def test_depth_limit_and_no_limit():
     X, y = np.arange(60.0)[:, None], 4.0 ** np.arange(60)
-    assert tree.fit_unpruned(X, y, max_depth=30, n_fits=n_fits).nodes.depth.max() == 30
-    unlimited = tree.fit_unpruned(X, y, n_fits=n_fits)
+    assert tree.fit_unpruned(X, y, max_depth=30).nodes.depth.max() == 30
+    unlimited = tree.fit_unpruned(X, y)
     assert unlimited.nodes.depth.max() == 59
     assert_array_equal(unlimited.predict(X), y)
 
 
 @both_schedules
-def test_a_full_node_table_is_a_status(n_fits):
+def test_a_full_node_table_is_a_status():
     X = np.arange(60.0)[:, None]
-    fit = tree.fit_unpruned(X, np.sin(X[:, 0]), max_nodes=15, n_fits=n_fits)
+    fit = tree.fit_unpruned(X, np.sin(X[:, 0]), max_nodes=15)
     assert fit.status == Status.TOO_MANY_NODES
     assert np.isnan(fit.predict(X)).all()
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_KEPT_CODES = 1 << 19
+_SMALL_TABLE = 512  # nodes
 
 
 class SingleTree(TreeRegressor):
@@ -113,12 +114,11 @@ class SingleTree(TreeRegressor):
         """A pruned tree in a table of its own size, which bounds the memory of its rules."""
         bins, y, weights = sample
         grown = stages.grow(bins, y, weights, None, limits, self._missing_rule, plan=plan)
-        tree = to_numpy(grown.tree.prune(limits.cp) if limits.cp > 0 else grown.tree)
+        tree = to_numpy(grown.tree)
         raise_on_failure(tree.status)
-        size = table_size(tree.n_nodes, plan.max_nodes)
-        if size < plan.max_nodes:
-            tree = tree.map_nodes(lambda table: aligned_copy(table[:size]))
-        return grown._replace(tree=tree)
+        if limits.cp > 0:
+            tree = _pruned(_trimmed(tree), limits.cp)
+        return grown._replace(tree=_trimmed(tree))
 
     def _complete(self, grown: Grown, sample: Sample, plan: Plan) -> Tree:
         return _completed(self.missing, grown, sample, plan)
@@ -140,6 +140,14 @@ class SingleTree(TreeRegressor):
             whole, is_pruned = _completed("surrogate", *deferred), self._tree is not self._unpruned
             self._tree = _pruned(whole, self._tree.cp) if is_pruned else whole
             self._unpruned, self._deferred = whole, None
+
+
+def _trimmed(tree: Tree) -> Tree:
+    """In a shorter table, of one of a few sizes."""
+    size = _SMALL_TABLE if tree.n_nodes <= _SMALL_TABLE else table_size(tree.n_nodes)
+    if size >= len(tree.mean):
+        return tree
+    return tree.map_nodes(lambda table: aligned_copy(table[:size]))
 
 
 @in_float64

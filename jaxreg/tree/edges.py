@@ -63,7 +63,7 @@ def _on_devices(X: Array, used: Array, columns: Array, limit: int) -> Edges:
     return on_shards(of_shard, mesh, (SPLIT, SPLIT, WHOLE), WHOLE)(X, used, columns)
 
 
-@partial(compiled, static=("limit", "peers"), options=TREES)
+@partial(compiled, static=("limit", "peers"), options=TREES, brief=1 << 18)
 def _of_sorted(ordered: Array, limit: int, peers: Peers) -> Edges:
     """From one ascending row per column, which ends in NaN for gaps and unused rows."""
 

@@ -199,11 +199,14 @@ def complete(grown: Grown, bins: Binned, plan: Plan, with_surrogates: bool) -> T
     tree = grown.tree
     if not (with_surrogates or lacks_level_sides(tree, plan)):
         return tree
-    # For a small tree, a search for each size of node would take longer to compile than it saves.
     n_nodes = len(tree.mean) if is_traced(tree.n_nodes) else int(tree.n_nodes)
-    is_small = plan.is_depthwise and n_nodes * bins.layout.n_cells <= _MOST_CELLS_OF_SMALL_TREE
-    settings = rules.Settings(plan.order_at_nodes, with_surrogates, not is_small, plan.tiles)
-    return (_complete_small if is_small else _complete_large)(grown, bins, settings)
+    is_small = n_nodes * bins.layout.n_cells <= _MOST_CELLS_OF_SMALL_TREE
+    # For a few small trees, a search for each size of node takes longer to compile than it saves.
+    by_size = not (is_small and plan.is_depthwise)
+    program = _complete_briefly if is_small and plan.is_brief else _complete_optimised
+    return program(
+        grown, bins, rules.Settings(plan.order_at_nodes, with_surrogates, by_size, plan.tiles)
+    )
 
 
 def lacks_level_sides(tree: Tree, plan: Plan) -> bool:
@@ -217,5 +220,5 @@ def _completion(grown: Grown, bins: Binned, settings: rules.Settings) -> Tree:
     return complete_rules(grown.tree, bins, grown.rows, grown.weights, settings=settings)
 
 
-_complete_small = compiled(_completion, "settings", TREES, brief=1 << 15)
-_complete_large = compiled(_completion, "settings", TREES, brief=0)
+_complete_briefly = compiled(_completion, "settings", TREES, brief=NO_LIMIT)
+_complete_optimised = compiled(_completion, "settings", TREES, brief=0)
