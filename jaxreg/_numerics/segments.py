@@ -54,15 +54,16 @@ def _by_blocks(values: Array, start: Array) -> Array:
 
 
 def segment_min(values: Array, start: Array) -> Array:
-    """For each place, the least of its segment's `values`."""
-    least = values.at[start].min(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    """For each place, the least of its segment's (places, lanes) `values`."""
+    own = values.min(axis=1)
+    least = own.at[start].min(own, mode="promise_in_bounds", wrap_negative_indices=False)
     return take(least, start)
 
 
 def segment_max(values: Array, start: Array) -> Array:
-    """The greatest, of floats from 0. They order as their bits do, which a GPU compares faster."""
+    """The greatest, of floats from 0. They order as their bits do, which are faster to compare."""
     bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
-    return lax.bitcast_convert_type(-segment_min(-bits, start), values.dtype)
+    return lax.bitcast_convert_type(~segment_min(~bits, start), values.dtype)
 
 
 def order_within(keys: Array, limit: int, start: Array | None = None) -> Array:

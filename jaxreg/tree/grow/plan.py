@@ -19,7 +19,7 @@ _FIXED_NODES = 8192
 # On a CPU the queue runs several times faster, and takes about five seconds longer to compile.
 # Work is counted in values visited, at about 10 ns each.
 _MOST_DEPTHWISE_WORK = 1.3e8
-_MOST_BRIEF_WORK, _MOST_BRIEF_VALUES = 7e6, 1 << 15
+_MOST_BRIEF_WORK = 1.5e6
 _USUAL_FITS = 8  # A program that is compiled for one tree is seldom used only once.
 _COST_OF_ORDERING = 3  # a column's levels at every node, in numeric columns
 # Reading only the drawn columns needs a program for each number of them.
@@ -69,14 +69,14 @@ def make_plan(
         raise ValueError(f"max_nodes={max_nodes!r} is invalid. Give a positive integer.")
     n_ordered = int(bins.layout.categorical.sum()) * (order_levels == "node")
     values = max_rows * (n_columns + _COST_OF_ORDERING * n_ordered)
-    work = max(n_fits, _USUAL_FITS) * values * _likely_depth(max_rows, limits)
-    is_brief = values <= _MOST_BRIEF_VALUES and work <= _MOST_BRIEF_WORK
+    work = values * _likely_depth(max_rows, limits)  # of one tree
+    is_brief = n_fits * work <= _MOST_BRIEF_WORK
     if mesh_of(bins.codes) is not None:
         is_depthwise = False  # Only the queue's histograms add up across devices.
     elif sizes.is_parallel:
         is_depthwise = tiles.trees_at_once(n_rows, n_columns) > 0  # The queue needs less memory.
     else:
-        is_depthwise = work <= _MOST_DEPTHWISE_WORK
+        is_depthwise = max(n_fits, _USUAL_FITS) * work <= _MOST_DEPTHWISE_WORK
     masks = is_depthwise or n_fits * n_rows * n_columns <= _MOST_VALUES_READ_IN_VAIN
     n_read = n_columns if masks or limits.n_drawn is None else int(limits.n_drawn)
     return Plan(

@@ -53,9 +53,9 @@ def search(problem: Problem, order: Array, nodes: Slices, order_levels: bool) ->
         [draws.only_drawn(problem, seeds, column, jnp.where(is_cut, each, 0)) for each in merits]
     )
     better = merits[0] if gaps is None else jnp.maximum(*merits)
-    best = segment_max(better.max(axis=1), nodes.start)
+    best = segment_max(better, nodes.start)
     ranks = criterion.lane_ranks(criterion.ties_with(best, better, node), column, seeds)
-    feature = criterion.lane_of(segment_min(ranks.min(axis=1), nodes.start), n_columns)
+    feature = criterion.lane_of(segment_min(ranks, nodes.start), n_columns)
 
     def in_column(table: Array, place: Array) -> Array:
         return take_flat(table, place, feature if table.shape[1] > 1 else 0)
@@ -63,7 +63,7 @@ def search(problem: Problem, order: Array, nodes: Slices, order_levels: bool) ->
     own_merits = jnp.stack([in_column(each, place) for each in merits], axis=1)
     ranks = criterion.cut_ranks(place[:, None], len(sides))
     ranks = jnp.where(criterion.ties_with(best, own_merits, node), ranks, NO_CODE)
-    rank = segment_min(ranks.min(axis=1), nodes.start)
+    rank = segment_min(ranks, nodes.start)
     last = jnp.minimum(rank >> 1, n_places - 1)
     left = jax.tree.map(
         lambda *each: jnp.where(rank & 1, in_column(each[-1], last), in_column(each[0], last)),
@@ -125,7 +125,7 @@ def _with_levels_by_mean(problem: Problem, order: Array, start: Array, origin: A
 
     # As integers that span the node's residuals, the means sort several times faster.
     n_bits = 36 if mean.dtype == jnp.float64 else 23
-    reach = segment_max(jnp.where(weight[:, 0] > 0, jnp.abs(residual[:, 0]), 0), start)
+    reach = segment_max(jnp.where(weight > 0, jnp.abs(residual), 0)[:, :1], start)
     steps = jnp.round(mean / jnp.where(reach > 0, reach, 1)[:, None] * 2 ** (n_bits - 2))
     keys = jnp.where(layout.is_gap(codes, column), 0, steps.astype(int) + 2 ** (n_bits - 1))
     return order.at[:, column].set(take_flat(rows, order_within(keys, 2**n_bits, start), lane))
