@@ -37,7 +37,7 @@ _SERIAL = {
 }
 ONE_CORE = _QUICK | _SERIAL | (_WIDE if _IS_WIDE_SAFE else {})
 TREES = _SERIAL | _WIDE  # They run no user's function, and are slow with the older generator.
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+_UNOPTIMISED = _QUICK | {"xla_backend_optimization_level": 0}
 _BRIEF = 4096
 
 

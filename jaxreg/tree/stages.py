@@ -4,13 +4,14 @@ Pruning comes between them, so that no rule is completed in vain.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.compiling import TREES, compiled
+from jaxreg._numerics.compiling import ONE_CORE, TREES, compiled
 from jaxreg._numerics.indexing import take
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import discrete
@@ -44,11 +45,13 @@ class Grown(NamedTuple):
 
 
 def compiled_by_plan(function: Callable[..., Result], *static: str) -> Callable[..., Result]:
-    """`compiled` for a function with a keyword `plan`, which says whether to optimise it."""
-    brief, optimised = (compiled(function, ("plan", *static), TREES, n) for n in (NO_LIMIT, 0))
+    """`compiled` for a function with a keyword `plan`, which says how to optimise it."""
+    program = partial(compiled, function, ("plan", *static))
+    brief, by_depth, queued = program(ONE_CORE, NO_LIMIT), program(ONE_CORE, 0), program(TREES, 0)
 
     def call(*arrays: Any, plan: Plan, **others: Any) -> Result:
-        return (brief if plan.is_brief else optimised)(*arrays, plan=plan, **others)
+        chosen = brief if plan.is_brief else by_depth if plan.is_depthwise else queued
+        return chosen(*arrays, plan=plan, **others)
 
     return call
 
