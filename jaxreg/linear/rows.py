@@ -149,5 +149,8 @@ def moments(chunk: Chunk, frame: Frame, diagonal: bool = False) -> Moments:
 def merged(a: Moments, b: Moments) -> Moments:
     weight, step = a.weight + b.weight, b.mean - a.mean
     share = b.weight / (weight + (weight == 0))
-    between = step[:, None] * step if a.cross.ndim == 2 else step**2
-    return Moments(weight, a.mean + share * step, a.cross + b.cross + a.weight * share * between)
+    weighted = a.weight * share * step
+    cross = (weighted[:, None] if a.cross.ndim == 2 else weighted) * step
+    cross += a.cross  # In place, if NumPy runs this.
+    cross += b.cross
+    return Moments(weight, a.mean + share * step, cross)

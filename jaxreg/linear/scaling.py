@@ -123,8 +123,11 @@ def problem_of(rows: Rows, intercept: Any, frame: Frame | None = None) -> Proble
 def tall_problem(moments: Moments, frame: Frame, intercept: Any) -> Problem:
     scaling = _scaling(moments._replace(cross=diagonal_of(moments.cross)), frame, intercept)
     offset = (moments.mean - scaling.centre) * scaling.stretch
-    gram = moments.cross / moments.weight * scaling.stretch * scaling.stretch[:, None]
-    return Problem(scaling, gram + offset[:, None] * offset, None)
+    gram = moments.cross / moments.weight
+    gram *= scaling.stretch  # In place, if NumPy runs this.
+    gram *= scaling.stretch[:, None]
+    gram += offset[:, None] * offset
+    return Problem(scaling, gram, None)
 
 
 @compiled
