@@ -80,7 +80,7 @@ def run_once(work: Callable[[], Values]) -> Values:
         return jax.core.eval_jaxpr(closed.jaxpr, constants)
 
     results = compiled(loop, options={}, brief=0)(closed.consts)
-    return jax.tree.structure(shapes).unflatten(results)  # type: ignore[no-any-return]
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)  # type: ignore[no-any-return]
 
 
 def _options_for(options: dict[str, Any], brief: int, largest: int) -> dict[str, Any]:
