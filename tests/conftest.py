@@ -31,8 +31,12 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest test starts first, so that no core waits for it at the end."""
-    items.sort(key=lambda item: item.name != "test_four_devices")
+    """The longest test starts first, so that no core waits for it at the end.
+
+    Two processes that wait for each other at every step come last, when cores are free.
+    """
+    places = {"test_four_devices": -1, "test_two_processes_equal_one": 1}
+    items.sort(key=lambda item: places.get(item.name, 0))
 
 
 @pytest.fixture(autouse=True)

@@ -195,7 +195,7 @@ def two_processes(*arguments):
         for k in (0, 1)
     ]
     try:
-        return [(one.communicate(timeout=240)[0], one.returncode) for one in processes]
+        return [(one.communicate(timeout=600)[0], one.returncode) for one in processes]
     finally:
         for one in processes:
             one.kill()
