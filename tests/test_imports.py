@@ -86,8 +86,6 @@ def families_of(model):
         return {"jaxreg.tree"}
     if name in ("KernelRegression", "Loess"):
         return {"jaxreg.kernel"}
-    if name == "Bagging":  # of least squares, by the driver that batches trees too
-        return {"jaxreg.linear", "jaxreg.tree"}
     # A curve's steps and standard errors are those of linear fits.
     return {"jaxreg.linear", *["jaxreg.nonlinear"] * (name == "NonlinearRegression")}
 

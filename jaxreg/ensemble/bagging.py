@@ -23,8 +23,6 @@ from jaxreg._numerics.segments import running_sums
 from jaxreg._numerics.sharding import WHOLE, on_shards
 from jaxreg._numerics.status import data_status, first_failure
 from jaxreg.ensemble.bootstrap import Population, draw_rates, member_keys, member_sample
-from jaxreg.tree import Tree
-from jaxreg.tree.routing import Router
 
 
 class OutOfBag(NamedTuple):
@@ -102,7 +100,7 @@ def bag(
     if is_weighted and by_weight is None:
         by_weight = _follows_single_rows(member_shapes())
     at_once = 1
-    if tiles.for_backend().is_parallel and isinstance(member_shapes(), Tree):
+    if tiles.for_backend().is_parallel and _is_tree(member_shapes()):
         at_once = tiles.trees_at_once(*X.shape)
     rates = draw_rates(weights) if is_weighted and by_weight else None
     groups = None if groups is None else group_numbers(groups, len(y))[0]
@@ -120,11 +118,17 @@ def bag(
     )
 
 
+def _is_tree(model: Any) -> bool:
+    from jaxreg.tree.model import Router, Tree  # Bagging any other fit need not import them.
+
+    return isinstance(model, Tree | Router)
+
+
 def _follows_single_rows(model: Any) -> bool:
     """Whether a prediction can rest on so few rows that their weights cancel."""
     from jaxreg.kernel import KernelFit
 
-    return isinstance(model, Tree) or (isinstance(model, KernelFit) and model.bandwidth is None)
+    return _is_tree(model) or (isinstance(model, KernelFit) and model.bandwidth is None)
 
 
 def fit_members(
@@ -170,7 +174,7 @@ def add_members(
 
 @compiled
 def sum_of_predictions(models: Any, X: Any, **options: Any) -> Array:
-    if tiles.for_backend().is_parallel and isinstance(models, Tree | Router):
+    if tiles.for_backend().is_parallel and _is_tree(models):
         at_once = tiles.trees_at_once(len(getattr(X, "X", X)), 0)
         return map_in_batches(lambda tree: tree.predict(X, **options), models, at_once).sum(axis=0)
 

@@ -78,7 +78,7 @@ def unordered_levels(columns: Columns) -> tuple[int, ...]:
 
 def with_spare_levels(n_levels: int) -> int:
     """Spare levels cost nothing, and let similar tables share a compiled program."""
-    return ceil_divide(n_levels + 1, STRIP) * STRIP - 1
+    return round_up(ceil_divide(n_levels + 1, STRIP), 4) * STRIP - 1
 
 
 def _has_gaps(columns: Columns, matrix: np.ndarray) -> bool:
