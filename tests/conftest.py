@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -16,11 +17,24 @@ matplotlib.use("agg")
 REFIT_TOLERANCE = 0 if jax.default_backend() == "cpu" else 1e-12
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--optimised",
+        action="store_true",
+        help="compile large calls and the tests' own programs with optimisation, as for a user",
+    )
+
+
 def pytest_configure(config):
     """Most of the suite's time is compilation, so its workers and subprocesses share one store.
 
-    It is a temporary one, unless JAXREG_TEST_CACHE_DIR names a folder to keep between runs.
+    It is a temporary one, unless JAXREG_TEST_CACHE_DIR names a folder to keep between runs. Without
+    `--optimised`, XLA compiles every program as jaxreg has it compile brief ones.
     """
+    gc.set_threshold(50_000, 20, 20)  # Tracing makes millions of objects, and little garbage.
+    if not config.getoption("--optimised"):
+        jax.config.update("jax_disable_most_optimizations", True)
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     if hasattr(config, "workerinput"):  # A worker inherits the environment.
         return
     path = os.environ.get("JAXREG_TEST_CACHE_DIR")
@@ -43,6 +57,15 @@ def pytest_collection_modifyitems(items):
 def leave_room_for_programs():
     """A test's own `jax.jit` needs mappings too, and does not ask jaxreg for them."""
     table.make_room()
+
+
+@pytest.fixture
+def optimised():
+    """For a test of what only optimised code does. Its programs must be its own."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture

@@ -30,7 +30,6 @@ from jaxreg.estimators import (
 )
 from jaxreg.estimators._blending import blend
 from jaxreg.estimators._out_of_bag import draw_seed, member_sample, population
-from tests.unoptimised import unoptimised  # noqa: F401
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -50,7 +49,6 @@ def test_bootstrap_intervals_are_about_the_classical_ones():
     assert_allclose(model.oob_rmse_, np.sqrt(np.mean(left_out**2)), rtol=0.01)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_groups_widen_the_intervals_of_repeated_rows(x64):
     rows, labels = np.repeat(np.arange(50), 4), np.repeat([f"lot {k}" for k in range(50)], 4)
 

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 from jaxreg import Status, linear, losses
 from jaxreg.estimators import LinearRegression, NonlinearRegression, RobustRegression
-from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 COEF = np.array([2.0, -3, 1, 4])
@@ -75,7 +74,6 @@ def test_penalties_and_bounds():
         assert_allclose(model.coef_, expected, atol=0.15)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_a_long_table_with_levels_that_its_sample_misses():
     X, y, sound = spoiled("cluster", 0.2, n=140_000)
     dummies = np.zeros((len(y), 4))
@@ -85,7 +83,6 @@ def test_a_long_table_with_levels_that_its_sample_misses():
     assert_fits_the_sound_rows(RobustRegression("bisquare"), np.hstack([X, dummies]), y, sound)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_under_jit_and_vmap_in_float32():
     X, y, sound = map(np.stack, zip(spoiled("typos", 0.3), spoiled("cluster", 0), strict=True))
     fits = jax.jit(jax.vmap(lambda X, y: linear.fit(X, y, loss=losses.Bisquare())))(X, y)

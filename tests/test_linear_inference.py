@@ -25,7 +25,6 @@ from jaxreg.estimators import (
     RobustRegression,
 )
 from tests.test_linear_estimators import W, X, Y
-from tests.unoptimised import unoptimised  # noqa: F401
 
 FOLDER = Path(__file__).parent / "reference"
 
@@ -146,7 +145,6 @@ def test_the_f_statistic_follows_the_covariance(cov, intercept):
     assert ("uncentred" in str(found)) == (not intercept)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_the_core_refuses_a_fit_that_is_not_at_the_optimum(x64):
     def errors(l2):
         found = linear.infer(linear.fit(X, Y, l2=l2), X, Y)
@@ -162,7 +160,6 @@ def test_the_core_refuses_a_fit_that_is_not_at_the_optimum(x64):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.usefixtures("unoptimised")
 def test_a_collapsed_scale_gives_no_errors(tmp_path):
     y = np.where(np.arange(120) % 10 < 8, 0, np.abs(Y))
     line = NonlinearRegression(lambda b, x: b[0] + b[1] * x[0], (1, 1), "huber")
@@ -182,7 +179,6 @@ def test_a_collapsed_scale_gives_no_errors(tmp_path):
     assert (RobustRegression(scale=1.0).fit(X, y).summary().se > 1e-3).all()
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_a_target_of_one_column_has_a_summary():
     line = NonlinearRegression(lambda b, x: b[0] + b[1] * x[0], (1, 1))
     for model in (LinearRegression(), line):
@@ -229,7 +225,6 @@ def test_rejected_rows_do_not_vouch_for_a_slope():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("level", [0, 40])
-@pytest.mark.usefixtures("unoptimised")
 def test_a_scale_that_collapses_slowly_is_named_too(level):
     smoothers = [KernelRegression(bandwidth=9.0, robust="bisquare"), Loess(1, 1, 3)]
     y = level + np.where(np.arange(120) % 10 < 8, 0, np.abs(Y))

@@ -9,7 +9,6 @@ from scipy.optimize import linprog, lsq_linear
 from sklearn.linear_model import ElasticNet, Ridge, lasso_path
 
 from jaxreg import Status, linear, losses
-from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("x64")
 N, P = 60, 4
@@ -90,7 +89,6 @@ def some_slopes_balance(X, r, share, slope, coef, l1, l2, bounds):
     ).success
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_gradients_where_other_routes_give_nan():
     X, y = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([4.0, 1, 2, 0])
 
@@ -108,7 +106,6 @@ def test_gradients_where_other_routes_give_nan():
     assert_allclose(by_w(np.array([1.0, 1, 1, 0])), [0, 0, 0, 4], atol=1e-12)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_vmap_keeps_failures_apart():
     X, y, _ = problem(0)
     fits = jax.vmap(lambda l1, steps: linear.fit(X, y, l1=l1, max_iter=steps))(
@@ -174,7 +171,6 @@ def test_wide_path(wide):
     assert_array_equal(path.coef[1:] == 0, coef.T[1:] == 0)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_wide_fits_outgrow_their_working_set(wide):
     X, y = wide
     fit = linear.fit(X, y, l1=0.002, l2=1.0, max_active=200)
@@ -193,7 +189,6 @@ def test_wide_fits_outgrow_their_working_set(wide):
     assert_allclose(linear.fit(X, y, l2=0.1).coef, Ridge(4.0).fit(X, y).coef_, atol=1e-12)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_long_quantile_fits_are_exact():
     """Long enough for far rows to be set aside."""
     rng = np.random.default_rng(0)

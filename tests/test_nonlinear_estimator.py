@@ -117,6 +117,7 @@ def test_units(x_unit, y_unit):
         assert_allclose(model.summary().estimate / units, by_scipy(Y), rtol=1e-7)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     "names", ["arctan", "exp expm1 log log1p sqrt cbrt sin cos tan arcsin arccos sinh tanh arcsinh"]
 )

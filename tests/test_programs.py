@@ -174,6 +174,7 @@ def test_eviction_returns_the_mappings(monkeypatch, transform):
     mappings, n_programs = table.count_mappings(), len(client.live_executables())
     for name, value in {"MOST_MAPPINGS": 0, "_FEWEST_PROGRAMS": 2, "_PAUSE": 0}.items():
         monkeypatch.setattr(table, name, value)
+    monkeypatch.setattr(table._table, "_next_count", 0)  # An earlier test may have begun a pause.
     for size in range(2, 14):
         assert_allclose(np.sum(run(np.ones((2, size)))), 2 * size * np.sin(1), rtol=1e-5)
     assert len(client.live_executables()) <= n_programs + 2

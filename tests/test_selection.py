@@ -9,7 +9,6 @@ from sklearn.tree import DecisionTreeRegressor
 
 from jaxreg import Status, selection, tree
 from tests.test_bagging import fit_mean
-from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY = jax.random.key(0)

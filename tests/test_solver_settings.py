@@ -10,7 +10,6 @@ from scipy.optimize import linprog
 
 from jaxreg import Status, linear, losses, nonlinear
 from jaxreg.estimators import NonlinearRegression, QuantileRegression, RankWarning, RobustRegression
-from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 rng = np.random.default_rng(0)
@@ -81,7 +80,7 @@ def test_the_unit_of_the_weights_has_no_effect_in_float32(name):
         assert_allclose(fit.scale, expected.scale, rtol=1e-3)
 
 
-@pytest.mark.usefixtures("x64", "unoptimised")
+@pytest.mark.usefixtures("x64")
 def test_a_collapsed_scale_has_the_exact_fit_and_no_gradient():
     def slope(y):
         fit = linear.fit(X, y, loss=losses.Huber())

@@ -43,7 +43,6 @@ from tests.saved_models import (
     growth,
     predictions,
 )
-from tests.unoptimised import unoptimised  # noqa: F401
 
 NEED_ROWS = {"diagnostics 0", "oob_permutation_importance 0", "oob_prediction_"}
 
@@ -184,7 +183,6 @@ def test_a_file_keeps_requests_for_metadata_and_assigned_coefficients(path):
     assert_allclose(loaded.predict(X), X[:, 0] + model.intercept_)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_stacked_fits_of_a_users_model(path, x64):
     fit = partial(jaxreg.nonlinear.fit, growth, START)
     bagged = jaxreg.ensemble.bag(KEY, fit, X, Y, n_models=2)

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 from jaxreg import Status, kernel, linear, losses, selection
-from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 rng = np.random.default_rng(0)

@@ -13,7 +13,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 from jax.tree_util import tree_flatten
 
 from jaxreg._runtime import internals, store
@@ -28,12 +27,12 @@ _SCALARS = frozenset((bool, int, float, complex, *np.sctypeDict.values()))
 _config: Any = jax.config
 
 with jax.core.eval_context():
-    _OUTERMOST = core.get_opaque_trace_state()
+    _OUTERMOST = internals.get_opaque_trace_state()
 
 
 def is_outermost() -> bool:
     """Whether no transformation is tracing."""
-    return core.get_opaque_trace_state() == _OUTERMOST
+    return internals.get_opaque_trace_state() == _OUTERMOST
 
 
 class Dispatcher:

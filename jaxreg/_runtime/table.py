@@ -75,10 +75,12 @@ class _Table:
             n_keys = sum(len(shelf.slots) for shelf in self.shelves)
             if n_keys > MOST_PROGRAMS and len(self._slots()) > MOST_PROGRAMS:
                 self._evict(0.25)
+                gc.collect()
             if time.monotonic() < self._next_count:
                 return
             while self._is_crowded() and len(self._slots()) > _FEWEST_PROGRAMS:
                 self._evict(0.25)
+                gc.collect()  # JAX holds what it derived from a program weakly, but in cycles.
 
     def _slots(self) -> set[Slot]:
         return {slot for shelf in self.shelves for slot in shelf.slots.values()}
@@ -95,9 +97,9 @@ class _Table:
         last = uses[math.ceil(share * len(uses)) - 1] if uses else -1
         for shelf in self.shelves:
             shelf.slots = {key: slot for key, slot in shelf.slots.items() if slot.last_use > last}
-        gc.collect()  # JAX holds what it derived from a program weakly, but in cycles.
 
     def cache_clear(self) -> None:
+        """JAX also calls this at exit, where collecting garbage would only delay the user."""
         with self.lock:
             self._evict(1)
 

@@ -16,17 +16,18 @@ class Entry(NamedTuple):
         return model.set_params(random_state=seed) if hasattr(model, "random_state") else model
 
 
-# The quickest come first. Unpenalised fits standardise inside their solvers.
+# The quickest come first, but for the forest: early on, it compiles what bagged trees need too.
+# Unpenalised fits standardise inside their solvers.
 MODELS = {
     "linear": Entry("Least squares", "linear", "LinearRegression", {}),
     "tree": Entry("Tree, cp = 0.01", "tree", "RegressionTree", {}),
     "ridge": Entry("Ridge", "linear", "RidgeCV", {"standardize": True}),
+    "forest": Entry("Random forest", "tree", "BaggedTrees", {"max_features": 1 / 3}),
     "tree-cv": Entry("Tree, pruned by cross-validation", "tree", "RegressionTreeCV", {}),
     "lasso": Entry("Lasso", "linear", "LassoCV", {"standardize": True}),
     "elastic-net": Entry("Elastic net", "linear", "ElasticNetCV", {"standardize": True}),
     "robust": Entry("Huber", "linear", "RobustRegression", {}),
     "quantile": Entry("Median regression", "linear", "QuantileRegression", {}),
-    "forest": Entry("Random forest", "tree", "BaggedTrees", {"max_features": 1 / 3}),
     "bagged-trees": Entry("Bagged trees", "tree", "BaggedTrees", {}),
     "kernel": Entry("Kernel regression", "kernel", "KernelRegression", {}),
     "loess": Entry("Loess", "kernel", "Loess", {}),

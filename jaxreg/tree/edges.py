@@ -30,7 +30,7 @@ def find_edges(X: Array, used: Any, columns: np.ndarray, limit: int) -> Edges:
         ordered = _sorted_on_host(np.asarray(X), np.asarray(used), columns)
         is_new = ~np.isnan(ordered)
         is_new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
-        n_values = is_new.sum(axis=1, dtype=np.int32)
+        n_values: Any = is_new.sum(axis=1, dtype=np.int32)
         if n_values.max(initial=0) > limit:
             return _of_sorted(ordered, limit, Peers.over(None))
         # Every value gets a bin, which needs no program.

@@ -73,8 +73,8 @@ class Tree(Record):
     def prune(self, cp: Any, *, min_samples_split: Any = 0, max_depth: Any = None) -> "Tree":
         """The subtree that minimises SSE + cp * (root SSE) * leaves within the given limits."""
         # Without what describes the columns, trees on any table share a program.
-        names = "level_rank", "first_level", "n_levels"
-        bare = replace(self, router=replace(self.router, **dict[str, Any].fromkeys(names)))
+        names: dict[str, Any] = {"level_rank": None, "first_level": None, "n_levels": ()}
+        bare = replace(self, router=replace(self.router, **names))
         pruned = _prune(bare, cp, min_samples_split, NO_LIMIT if max_depth is None else max_depth)
         of_columns = {name: getattr(self.router, name) for name in names}
         return replace(pruned, router=replace(pruned.router, **of_columns))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.compiling import ONE_CORE, TREES, compiled
+from jaxreg._numerics.compiling import ONE_CORE, TREES, compiled, without_passes
 from jaxreg._numerics.indexing import take
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import discrete
@@ -47,7 +47,9 @@ class Grown(NamedTuple):
 def compiled_by_plan(function: Callable[..., Result], *static: str) -> Callable[..., Result]:
     """`compiled` for a function with a keyword `plan`, which says how to optimise it."""
     program = partial(compiled, function, ("plan", *static))
-    brief, by_depth, queued = program(ONE_CORE, NO_LIMIT), program(ONE_CORE, 0), program(TREES, 0)
+    # What that pass moves out of a loop becomes a kernel of its own.
+    small = without_passes(ONE_CORE, "while-loop-invariant-code-motion")
+    brief, by_depth, queued = program(small, NO_LIMIT), program(small, 0), program(TREES, 0)
 
     def call(*arrays: Any, plan: Plan, **others: Any) -> Result:
         chosen = brief if plan.is_brief else by_depth if plan.is_depthwise else queued
