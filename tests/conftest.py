@@ -61,7 +61,7 @@ def leave_room_for_programs():
 
 @pytest.fixture
 def optimised():
-    """For a test of what only optimised code does. Its programs must be its own."""
+    """For a test of optimised code, or one that runs long. Its programs must be its own."""
     before = jax.config.values["jax_disable_most_optimizations"]
     jax.config.update("jax_disable_most_optimizations", False)
     yield

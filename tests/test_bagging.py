@@ -173,6 +173,7 @@ def test_surrogates_recover_a_lost_column(timber):
 
 
 @pytest.mark.filterwarnings("ignore::jaxreg.estimators.UnseenLevelWarning")
+@pytest.mark.usefixtures("optimised")
 def test_ames_test_error(ames):
     X, y, X_test, y_test = ames
     models = [BaggedTrees(random_state=seed).fit(X, y) for seed in range(3)]

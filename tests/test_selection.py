@@ -10,7 +10,6 @@ from sklearn.tree import DecisionTreeRegressor
 from jaxreg import Status, selection, tree
 from tests.test_bagging import fit_mean
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY = jax.random.key(0)
 
 

@@ -12,7 +12,6 @@ from sklearn.linear_model import Ridge
 
 from jaxreg import Status, kernel, linear, losses, selection
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 2))
 Y = np.sin(2 * (X[:, 0] + X[:, 1])) + 0.1 * rng.normal(size=200)
