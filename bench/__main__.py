@@ -32,6 +32,7 @@ def main() -> None:
     # Contenders start in processes of their own, which read these.
     os.environ["JAX_PLATFORMS"] = "cuda" if arguments.device == "gpu" else "cpu"
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ["JAXREG_CACHE_DIR"] = "off"  # so that a first call compiles
     usual = [name for name in JOBS if arguments.device == "gpu" or not name.startswith("gpu-")]
     if unknown := [name for name in arguments.jobs if name not in JOBS]:
         parser.error(f"unknown job {unknown[0]!r}; choose from {', '.join(JOBS)}")
