@@ -6,6 +6,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from jaxreg._runtime.garbage import collected_later
+
 
 def exports(
     package: str, names: Mapping[str, Sequence[str]], modules: Sequence[str] = ()
@@ -24,7 +26,8 @@ def exports(
 
     def get(name: str) -> Any:
         if name in home_of:
-            own[name] = getattr(import_module(f"{package}.{home_of[name]}"), name)
+            with collected_later():
+                own[name] = getattr(import_module(f"{package}.{home_of[name]}"), name)
             return own[name]
         if name.isidentifier() and not name.startswith("__") and find_spec(f"{package}.{name}"):
             return import_module(f"{package}.{name}")

@@ -13,9 +13,13 @@ from typing import Any
 
 import jax
 import numpy as np
+
+# Importing this adds fields to JAX's trace context, so it must come before any program's key.
+from jax.extend import core
 from jax.tree_util import tree_flatten
 
 from jaxreg._runtime import internals, store
+from jaxreg._runtime.garbage import collected_later
 from jaxreg._runtime.options import with_accepted
 from jaxreg._runtime.packing import Executable
 from jaxreg._runtime.table import Shelf
@@ -27,12 +31,12 @@ _SCALARS = frozenset((bool, int, float, complex, *np.sctypeDict.values()))
 _config: Any = jax.config
 
 with jax.core.eval_context():
-    _OUTERMOST = internals.get_opaque_trace_state()
+    _OUTERMOST = core.get_opaque_trace_state()
 
 
 def is_outermost() -> bool:
     """Whether no transformation is tracing."""
-    return internals.get_opaque_trace_state() == _OUTERMOST
+    return core.get_opaque_trace_state() == _OUTERMOST
 
 
 class Dispatcher:
@@ -144,7 +148,8 @@ class Dispatcher:
             jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=place, weak_type=kind.weak_type)
             for kind, place in types
         ]
-        lowered = jax.jit(on_leaves).lower(*shapes)
+        with collected_later():
+            lowered = jax.jit(on_leaves).lower(*shapes)
         return Executable(with_accepted(options, lowered.compile), structures[0])
 
 

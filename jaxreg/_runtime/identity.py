@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend import core
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from jaxreg._runtime import internals, source
@@ -104,18 +105,18 @@ def _contents_of_library_value(value: Any) -> tuple[Any, ...] | None:
         return (repr(value),)
     if isinstance(value, internals.AxisEnv):
         return (dict(value.axis_sizes),)
-    if isinstance(value, internals.Primitive) and value in _own_primitives_of_jax():
+    if isinstance(value, core.Primitive) and value in _own_primitives_of_jax():
         return (value.name,)
     return None
 
 
 @cache
-def _own_primitives_of_jax() -> set[internals.Primitive]:
+def _own_primitives_of_jax() -> set[core.Primitive]:
     """These exclude callbacks and foreign calls, and a user's primitive of any name."""
     from jax.extend.core import primitives
 
     members = *vars(primitives).values(), *vars(jax.lax).values(), *vars(jax.lax.linalg).values()
-    return {member for member in members if isinstance(member, internals.Primitive)}
+    return {member for member in members if isinstance(member, core.Primitive)}
 
 
 def _is_own_code(code: CodeType) -> bool:

@@ -24,12 +24,7 @@ except ImportError:
 else:
     ARE_KNOWN = True
 
-try:  # Their public home takes as long to import as a stored program does to load.
-    from jax._src.core import Primitive, get_opaque_trace_state
-except ImportError:
-    from jax.extend.core import Primitive, get_opaque_trace_state
-
-__all__ = ["ArrayImpl", "AxisEnv", "Primitive", "get_opaque_trace_state", "trace_context"]
+__all__ = ["ArrayImpl", "AxisEnv", "trace_context"]
 
 
 def clear_with_jax(cache: Any) -> None:
