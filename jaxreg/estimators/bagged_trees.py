@@ -59,8 +59,7 @@ def _grown_group(
     keeps_grown: bool,
 ) -> _Group:
     def fit(_: Queries, y: jax.Array, *, weights: jax.Array, key: jax.Array) -> Grown:
-        grown = stages.grow(bins, y, weights, key, limits, missing, plan=plan)
-        return grown if limits.cp is None else grown._replace(tree=grown.tree.prune(limits.cp))
+        return stages.grow(bins, y, weights, key, limits, missing, plan=plan)
 
     queries = Queries(bins.X, bins.layout.has_gaps, meet_many_trees=not plan.is_depthwise)
     at_once = len(numbers) if plan.is_depthwise and plan.tiles.is_parallel else 1

@@ -113,12 +113,12 @@ class SingleTree(TreeRegressor):
     def _grow(self, sample: Sample, limits: Limits, plan: Plan) -> Grown:
         """A pruned tree in a table of its own size, which bounds the memory of its rules."""
         bins, y, weights = sample
-        grown = stages.grow(bins, y, weights, None, limits, self._missing_rule, plan=plan)
-        tree = to_numpy(grown.tree)
+        grown = stages.grow(
+            bins, y, weights, None, limits, self._missing_rule, plan=plan, shorten=_trimmed
+        )
+        tree = _trimmed(grown.tree)
         raise_on_failure(tree.status)
-        if limits.cp > 0:
-            tree = _pruned(_trimmed(tree), limits.cp)
-        return grown._replace(tree=_trimmed(tree))
+        return grown._replace(tree=tree)
 
     def _complete(self, grown: Grown, sample: Sample, plan: Plan) -> Tree:
         return _completed(self.missing, grown, sample, plan)
@@ -143,7 +143,8 @@ class SingleTree(TreeRegressor):
 
 
 def _trimmed(tree: Tree) -> Tree:
-    """In a shorter table, of one of a few sizes."""
+    """In NumPy, and in a shorter table of one of a few sizes."""
+    tree = to_numpy(tree)
     size = _SMALL_TABLE if tree.n_nodes <= _SMALL_TABLE else table_size(tree.n_nodes)
     if size >= len(tree.mean):
         return tree

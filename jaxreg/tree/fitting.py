@@ -70,8 +70,6 @@ def fit(
     plan = make_plan(bins, limits, max_nodes, order_levels, n_fits)
     limits = without_idle_steps(limits, plan)
     grown = stages.grow(bins, y, weights, key, limits, MISSING_RULES.index(missing), plan=plan)
-    if limits.cp is not None:
-        grown = grown._replace(tree=grown.tree.prune(limits.cp))
     tree = stages.complete(grown, bins, plan, with_surrogates=missing == "surrogate")
     if not is_traced(y, weights):
         return tree

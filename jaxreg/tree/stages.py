@@ -1,7 +1,4 @@
-"""The two compiled stages of a fit: growing a tree, and completing its rules.
-
-Pruning comes between them, so that no rule is completed in vain.
-"""
+"""The two stages of a fit: growing a pruned tree, and then completing its rules."""
 
 from collections.abc import Callable
 from functools import partial
@@ -40,6 +37,9 @@ class Grown(NamedTuple):
     weights: Array
     level_codes: Array | None  # if the levels were ordered once
 
+    def pruned(self, cp: Any) -> "Grown":
+        return self._replace(tree=self.tree.prune(cp))
+
     def predict(self, X: Any, where: Array | None = None) -> Array:
         return self.tree.predict(X, where)
 
@@ -67,12 +67,19 @@ def grow(
     missing: Any,
     *,
     plan: Plan,
+    shorten: Callable[[Tree], Tree] = lambda tree: tree,
 ) -> Grown:
-    """An unpruned tree, without the splits that `limits.cp` is certain to remove.
+    """A tree that is pruned at `limits.cp`.
 
-    `missing` is a place in `MISSING_RULES`.
+    Args:
+        missing: A place in `MISSING_RULES`.
+        shorten: May drop the spare rows of the node table, so that pruning has less to do.
     """
-    return _growth(as_read(bins, plan), y, weights, key, limits, missing, plan=plan)
+    grown = _growth(as_read(bins, plan), y, weights, key, limits, missing, plan=plan)
+    if limits.cp is None or not plan.is_depthwise:
+        return grown
+    # Where compiling matters most, pruning is a program of its own, which all tables share.
+    return grown._replace(tree=shorten(grown.tree)).pruned(limits.cp)
 
 
 def as_read(bins: Binned, plan: Plan) -> Binned:
@@ -81,9 +88,19 @@ def as_read(bins: Binned, plan: Plan) -> Binned:
 
 
 @compiled_by_plan
-def _growth(*arrays: Any, plan: Plan) -> Grown:
+def _growth(
+    bins: Binned,
+    y: Array,
+    weights: Array,
+    key: Array | None,
+    limits: Limits,
+    missing: Array,
+    *,
+    plan: Plan,
+) -> Grown:
     grow = _grow if plan.is_depthwise else discrete(_grow)
-    return grow(*lax.stop_gradient(arrays), plan=plan)
+    grown = grow(*lax.stop_gradient((bins, y, weights, key, limits, missing)), plan=plan)
+    return grown if plan.is_depthwise or limits.cp is None else grown.pruned(limits.cp)
 
 
 def _grow(

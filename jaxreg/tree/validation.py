@@ -118,7 +118,7 @@ def cross_validate_pruning(
     return tree, table
 
 
-@partial(compiled, options=TREES)
+@partial(compiled, options=TREES, brief=256)
 def cp_ratio(y: Array, weights: Array, training: Array) -> Array:
     """Fold trees are pruned at the whole tree's penalty per unit of weight."""
     deviation = weighted_deviation(y, training)
