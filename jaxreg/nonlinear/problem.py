@@ -18,7 +18,7 @@ from jaxreg._numerics.tracing import Traced
 from jaxreg.losses import Loss, PiecewiseLinear, Squared
 from jaxreg.nonlinear import jacobian
 
-_MOST_BY_SUMS = 8
+_MOST_BY_SUMS, _MOST_SHORT_ROWS = 8, 128
 
 
 class Case(NamedTuple):
@@ -209,5 +209,7 @@ def _products(slopes: Array, weights: Array, diagonal: bool) -> Array:
     if diagonal:
         return dot(slopes**2, weights)
     if len(slopes) <= _MOST_BY_SUMS:  # XLA's matrix product is slower on so few rows.
+        if slopes.shape[-1] <= _MOST_SHORT_ROWS:  # For many short curves side by side.
+            return jnp.stack([dot(slopes, row * weights) for row in slopes])
         return jnp.sum((slopes * weights)[:, None] * slopes, axis=-1)
     return dot(slopes * weights, slopes.T)
