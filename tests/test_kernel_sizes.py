@@ -38,6 +38,7 @@ def test_gradients_through_the_last_neighbour_in_a_long_table(x64):
     assert_gradient_matches(predicted, X, QUERIES[:4], step=1e-7)
 
 
+@pytest.mark.usefixtures("optimised")  # as a user's `jit` is; that changes the order of sums
 def test_a_long_table_keeps_the_contract_of_every_fit():
     def fit(X, y, weights, bandwidth):
         X, y = (jnp.concatenate([values] * 44) for values in (X, y))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array, lax
 
+from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.inputs import is_traced, without_gradient
 from jaxreg._numerics.loops import repeat
 from jaxreg._numerics.status import Status
@@ -78,6 +79,8 @@ def _trust(table: Table, fitted: Array, rule: str) -> Array:
     xp, limits = namespace(fitted), np.finfo(fitted.dtype)
     size, used = abs(residuals(table, fitted)), table.weights > 0
     y, fixed = without_gradient((table.y, size))
+    if xp is not np:  # Computed anew in each kernel, a size might round unlike its own median.
+        fixed = materialize(fixed)
     # If most rows fit exactly, rounding error must not pass for the scale.
     rounding = limits.eps**0.6 * summaries.median_magnitude(y, used) + limits.tiny**0.5
     y_size = summaries.root_mean_square(y, used.astype(y.dtype))
