@@ -100,6 +100,10 @@ def without_passes(options: dict[str, Any], *names: str) -> dict[str, Any]:
     return options | {"xla_disable_hlo_passes": ",".join([*earlier, *names])}
 
 
+# Each value that XLA moves out of a loop becomes a kernel to compile.
+UNHOISTED = without_passes(ONE_CORE, "while-loop-invariant-code-motion")
+
+
 def keeps_barriers() -> bool:
     """Older CPU compilers drop optimisation barriers before they fuse."""
     return jax.__version_info__ >= (0, 12) or jax.default_backend() != "cpu"

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg._numerics import tiles
-from jaxreg._numerics.compiling import ONE_CORE, compiled, without_passes
+from jaxreg._numerics.compiling import ONE_CORE, UNHOISTED, compiled
 from jaxreg._numerics.indexing import put_where, take, true_positions
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import for_each_tile
@@ -23,8 +23,6 @@ from jaxreg.nonlinear.problem import Case, Task, Units
 
 _WORK_PER_PIECE, _STEPS_PER_ROUND, _STEPS_PER_LAST_ROUND = 1 << 27, 4, 64
 _NARROWING, _FEWEST_LANES = 64, 512
-# Each value that XLA moves out of a loop is a kernel to compile. Only fits that share X gain by it.
-_UNHOISTED = without_passes(ONE_CORE, "while-loop-invariant-code-motion")
 
 
 def axes_of(case: Case) -> Any:
@@ -61,7 +59,7 @@ def advance(task: Task, case: Case, state: State) -> State:
     return (_advance_one if case.start.ndim == 1 else _advance_many)(task, case, state)
 
 
-@partial(compiled, options=_UNHOISTED)
+@partial(compiled, options=UNHOISTED)  # Only fits that share X gain by hoisting.
 def _advance_one(task: Task, case: Case, state: State) -> State:
     n_rows, p = len(case.y), len(case.start)
     affordable = _WORK_PER_PIECE // (n_rows * (p + 8) ** 2 // 16 + p**3)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.algebra import dot
+from jaxreg._numerics.algebra import diagonal_of, dot
 from jaxreg._numerics.chunks import added, reduce_chunks
 from jaxreg._numerics.compiling import materialize
 from jaxreg._numerics.loops import in_any_lane
@@ -100,7 +100,7 @@ class Point(NamedTuple):
 
     @property
     def curvature(self) -> Array:
-        return self.gram if self.gram.ndim == 1 else _diagonal(self.gram)
+        return self.gram if self.gram.ndim == 1 else diagonal_of(self.gram)
 
     @property
     def is_finite(self) -> Array:
@@ -182,16 +182,11 @@ def point_at(
     gram, downhill, scalars = found
     triangle, gram = (gram, dot(gram.T, gram)) if uses_qr else (None, gram)
     fitted, pull, factor, cost = scalars if len(scalars) == 4 else (*scalars, 1, scalars[1] / 2)
-    reach = jnp.sum(jnp.abs(z) * jnp.sqrt(gram if diagonal else _diagonal(gram)))
+    reach = jnp.sum(jnp.abs(z) * jnp.sqrt(gram if diagonal else diagonal_of(gram)))
     rounding = 2 * jnp.finfo(z.dtype).eps * (jnp.sqrt(fitted) + reach)
     spread = jnp.sqrt(pull / factor)
     objective = cost + units.penalty.value(z)
     return Point(z, objective, scale, -downhill, gram, spread, rounding, triangle)
-
-
-def _diagonal(matrix: Array) -> Array:
-    """A slice joins the kernel that uses it, while `jnp.diagonal` takes two of its own."""
-    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
 
 
 def triangle_of(*blocks: Array) -> Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg._numerics.compiling import ONE_CORE, TREES, compiled, without_passes
+from jaxreg._numerics.compiling import TREES, UNHOISTED, compiled
 from jaxreg._numerics.indexing import take
 from jaxreg._numerics.inputs import is_traced
 from jaxreg._numerics.loops import discrete
@@ -47,9 +47,8 @@ class Grown(NamedTuple):
 def compiled_by_plan(function: Callable[..., Result], *static: str) -> Callable[..., Result]:
     """`compiled` for a function with a keyword `plan`, which says how to optimise it."""
     program = partial(compiled, function, ("plan", *static))
-    # What that pass moves out of a loop becomes a kernel of its own.
-    small = without_passes(ONE_CORE, "while-loop-invariant-code-motion")
-    brief, by_depth, queued = program(small, NO_LIMIT), program(small, 0), program(TREES, 0)
+    brief, by_depth = program(UNHOISTED, NO_LIMIT), program(UNHOISTED, 0)
+    queued = program(TREES, 0)
 
     def call(*arrays: Any, plan: Plan, **others: Any) -> Result:
         chosen = brief if plan.is_brief else by_depth if plan.is_depthwise else queued
